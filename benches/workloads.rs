@@ -1,0 +1,208 @@
+//! Times the benchmark workloads through the public API, and prints one line of JSON.
+//!
+//!     cargo bench --bench workloads -- WORKLOAD [N_TIME N_FREQ]
+//!
+//! The work and the fields are those of `peers/time_reference.py`. `first_s` is the first result,
+//! with all tracing and compiling; `warm_s` is the median after it; `peak_mib` is the most memory
+//! that the process held.
+
+use std::f64::consts::{PI, TAU};
+use std::hint::black_box;
+use std::time::Instant;
+
+use rheplicant::{Array, Assembly, At, Grid, Key, Simulator, State, linspace, var};
+use rheplicant_infer::{Cg, Engine, Model, NoiseModel, Nuts, Prior, Target, Values};
+use rheplicant_radio::{
+    Adc, AntennaLoss, Bandpass, BeamSpill, CalLoad, Foreground, Gain, Gamma, GlobalSignal, Noise,
+    NoiseWave, assemble,
+};
+use serde_json::{Value, json};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const WAVES: [&str; 4] = ["t_unc", "t_cos", "t_sin", "t_rx"];
+/// Each switch position's name, load (K), termination (ohm), cable length (m) and one-way loss.
+const POSITIONS: [(&str, f64, f64, f64, f64); 7] = [
+    ("antenna", f64::NAN, f64::INFINITY, 2.0, 0.92),
+    ("ambient", 300.0, 10.0, 0.0, 1.0),
+    ("hot", 400.0, 0.0, 0.4, 0.98),
+    ("diode", 1200.0, 150.0, 1.1, 0.95),
+    ("load_600", 600.0, 75.0, 0.7, 0.94),
+    ("load_900", 900.0, 25.0, 1.5, 0.90),
+    ("load_150", 150.0, 200.0, 0.25, 0.99),
+];
+
+struct Tour {
+    twin: Assembly,
+    state: State,
+}
+
+impl Tour {
+    fn new([samples, channels]: [usize; 2], positions: usize) -> Result<Self> {
+        let grid = Grid::new(
+            linspace(0.0, 2.0 * (samples as f64 - 1.0), samples),
+            linspace(60e6, 85e6, channels),
+        )?;
+        let positions = &POSITIONS[..positions];
+        let waves = positions.iter().fold(
+            NoiseWave::new(Gamma::resistive(45.0)),
+            |waves, &(name, _, ohms, length, loss)| {
+                let end = if ohms.is_finite() { Gamma::resistive(ohms) } else { Gamma::open() };
+                waves.source(name, end.cable(length, loss))
+            },
+        );
+        let response = grid.over_band(|x| 1.0 + 0.1 * (PI * (x + 1.0)).cos());
+        let stages: [At; 9] = [
+            GlobalSignal::gaussian(0.5, 75e6, 5e6).into(),
+            Foreground::power_law(2500.0, 2.55, 70e6).into(),
+            BeamSpill::new(0.97, 290.0).into(),
+            AntennaLoss::new(0.97, 293.0).into(),
+            waves
+                .t_unc(grid.over_band(|x| 250.0 + 20.0 * x))
+                .t_cos(grid.over_band(|x| 30.0 * (1.5 * (x + 1.0)).cos()))
+                .t_sin(grid.over_band(|x| -40.0 + 8.0 * x * x))
+                .t_rx(grid.over_band(|x| 290.0 + 5.0 * x.powi(3)))
+                .into(),
+            Bandpass::new(&response / response.mean()).into(),
+            Gain::new(grid.over_time(|t| 1.0 + 0.02 * (TAU * t / 60.0).sin())).into(),
+            Noise::new(2.0).into(),
+            Adc::new(0.25, 12).into(),
+        ];
+        let loads =
+            positions[1..].iter().map(|position| CalLoad::new(position.0, position.1).into());
+        let state = State::new(&grid).cycle(positions.iter().map(|position| position.0));
+        Ok(Self { twin: assemble(stages.into_iter().chain(loads))?, state })
+    }
+
+    fn observe(&self) -> Result<Array> {
+        Ok(Simulator::new(&self.twin, &self.state)?.run(Key::new(1))?)
+    }
+
+    fn model(&self, observed: &Array, waves: bool, foreground: bool) -> Result<Model> {
+        let mut model = Model::builder(self.twin.without("noise")?, &self.state)
+            .observe(observed.clone(), NoiseModel::homoscedastic(0.5));
+        for name in WAVES.into_iter().filter(|_| waves) {
+            model = model
+                .latent(name, Prior::normal(0.0, 400.0))
+                .bind(&format!("noise_wave.{name}"), var(name));
+        }
+        if foreground {
+            model = model
+                .latent("log_amp", Prior::normal(2000f64.ln(), 0.5))
+                .bind("foregrounds.amplitude", var("log_amp").exp())
+                .latent("beta", Prior::normal(2.3, 0.3))
+                .bind("foregrounds.spectral_index", var("beta"));
+        }
+        Ok(model.build()?)
+    }
+}
+
+/// Times `job`, which does its work `repeats` times. Its first run counts from `start`.
+fn clock(start: Instant, repeats: usize, mut job: impl FnMut() -> Result<()>) -> Result<Value> {
+    job()?;
+    let (first, mut runs) = (start.elapsed().as_secs_f64(), Vec::new());
+    while runs.len() < 3 && runs.iter().sum::<f64>() < 10.0 || runs.iter().sum::<f64>() < 1.0 {
+        let start = Instant::now();
+        job()?;
+        runs.push(start.elapsed().as_secs_f64());
+    }
+    runs.sort_by(f64::total_cmp);
+    Ok(json!({ "first_s": first, "warm_s": runs[runs.len() / 2] / repeats as f64 }))
+}
+
+/// One noisy waterfall.
+fn forward(size: [usize; 2]) -> Result<Value> {
+    let (tour, start) = (Tour::new(size, 4)?, Instant::now());
+    let mut simulator = Simulator::new(&tour.twin, &tour.state)?;
+    clock(start, 1, || Ok(drop(black_box(simulator.run(Key::new(1))?))))
+}
+
+/// The log posterior and its gradient in `4 n_freq + 2` latents, each at a point moved by the last.
+fn gradient(size: [usize; 2]) -> Result<Value> {
+    let tour = Tour::new(size, 4)?;
+    let (observed, start) = (tour.observe()?, Instant::now());
+    let model = tour.model(&observed, true, true)?;
+    let target = model.target();
+    let (mut evaluator, mut point, mut gradient) =
+        (target.evaluator()?, target.start(), vec![0.0; target.dim()]);
+    let repeats = 3.max((1 << 19) / (size[0] * size[1]));
+    clock(start, repeats, || {
+        for _ in 0..repeats {
+            let value = evaluator.evaluate(&point, &mut gradient)?;
+            point.iter_mut().zip(&gradient).for_each(|(x, g)| *x += 1e-30 * (g + value));
+        }
+        Ok(())
+    })
+}
+
+/// Exact draws of the four noise-wave spectra. Every run factorises and solves afresh.
+fn draws(size: [usize; 2]) -> Result<Value> {
+    let tour = Tour::new(size, 4)?;
+    let (observed, start) = (tour.observe()?, Instant::now());
+    let block = tour.model(&observed, true, false)?.linear_block(&WAVES)?;
+    let count = if size[0] * size[1] <= 4096 { 500 } else { 10 };
+    let mut times = clock(start, 1, || {
+        Ok(drop(black_box(block.solve(&Values::new(), &Cg::default())?.draws(count, Key::new(7))?)))
+    })?;
+    times["draws"] = count.into();
+    Ok(times)
+}
+
+/// Four chains of 1000 + 1000, and the search for their start.
+fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) -> Result<Value> {
+    let tour = Tour::new(size, positions)?;
+    let (observed, start) = (tour.observe()?, Instant::now());
+    let (model, mut posterior) = (tour.model(&observed, waves, true)?, None);
+    let mut times =
+        clock(start, 1, || Ok(posterior = Some(engine.fit(&model, &Key::new(3).into())?)))?;
+    let summary = posterior.ok_or("nothing ran")?.summary();
+    let ess = summary
+        .latents
+        .values()
+        .flatten()
+        .map(|element| element.ess_bulk)
+        .fold(f64::INFINITY, f64::min);
+    times["min_bulk_ess"] = ess.into();
+    times["warm_ess_per_s"] = times["warm_s"].as_f64().map(|seconds| ess / seconds).into();
+    times["converged"] = summary.converged().into();
+    Ok(times)
+}
+
+/// The most memory that the process has held, where the system tells.
+fn peak_mib() -> Option<f64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib: f64 = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?
+        .trim()
+        .strip_suffix(" kB")?
+        .parse()
+        .ok()?;
+    Some(kib / 1024.0)
+}
+
+fn main() -> Result<()> {
+    let usage = "usage: workloads forward|gradient|draws|nuts|joint [N_TIME N_FREQ]";
+    // Cargo adds `--bench` to the arguments.
+    let args: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
+    let (workload, size) = match &args[..] {
+        [] => ("gradient", [64, 8]),
+        [workload] => (&**workload, [64, 8]),
+        [workload, samples, channels] => (&**workload, [samples.parse()?, channels.parse()?]),
+        _ => return Err(usage.into()),
+    };
+    let nuts = Nuts { warmup: Some(1000), ..Nuts::default() };
+    let times = match workload {
+        "forward" => forward(size),
+        "gradient" => gradient(size),
+        "draws" => draws(size),
+        "nuts" => sample(size, 4, false, &nuts),
+        "joint" => sample(size, 7, true, &nuts),
+        _ => Err(usage.into()),
+    }?;
+    let mut line = json!({ "workload": workload, "size": size, "device": "cpu" });
+    times.as_object().into_iter().flatten().for_each(|(key, value)| line[key] = value.clone());
+    line["peak_mib"] = peak_mib().into();
+    println!("{line}");
+    Ok(())
+}

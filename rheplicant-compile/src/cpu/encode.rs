@@ -1,0 +1,190 @@
+//! Turns one group of fused nodes into instructions over tiles.
+
+use std::collections::HashMap;
+
+use super::kernel::{Action, Instruction, Kernel, Operand, SCRATCH};
+use super::plan::{LINE, Memory, Place};
+use super::schedule::{Group, Role, WIDE, role};
+use crate::array::{Shape, size};
+use crate::program::{Binary, Id, Indices, Op};
+
+/// Values in a tile. A handful of tiles must fit the first-level cache together.
+const TILE: usize = 512;
+/// Element operations in a block, the unit of work for a thread. Below two blocks, waking a second
+/// thread costs more than it saves.
+const BLOCK_WORK: usize = 1 << 18;
+const MAX_BLOCKS: usize = 64;
+
+pub(super) fn encode(memory: &Memory, group: &Group, space: Shape) -> Kernel {
+    let nodes = memory.nodes;
+    let tile = match space {
+        [rows, columns] if columns < WIDE => [rows.min(TILE / columns), columns],
+        [_, columns] => {
+            [1, columns.div_ceil(columns.div_ceil(TILE)).next_multiple_of(LINE).min(columns)]
+        }
+    };
+    let mut uses: HashMap<Id, usize> = HashMap::new();
+    group
+        .nodes
+        .iter()
+        .flat_map(|&id| &nodes[id].args)
+        .for_each(|&arg| *uses.entry(arg).or_default() += 1);
+    let sums: Vec<Id> =
+        group.nodes.iter().copied().filter(|&id| role(nodes, id) == Role::Reduce).collect();
+    // A product that only feeds one sum is formed as it is summed.
+    let merged: Vec<Id> = sums
+        .iter()
+        .map(|&id| nodes[id].args[0])
+        .filter(|arg| {
+            nodes[*arg].op == Op::Binary(Binary::Mul)
+                && uses[arg] == 1
+                && group.nodes.contains(arg)
+                && !group.stored.contains(arg)
+        })
+        .collect();
+
+    // The blocks depend on the shapes alone, so the thread count never changes the order of a sum.
+    let work: usize = group
+        .nodes
+        .iter()
+        .map(|&id| if matches!(nodes[id].op, Op::Random(..) | Op::Unary(_)) { 8 } else { 1 })
+        .sum();
+    let partial_len: usize = sums.iter().map(|&id| size(nodes[id].shape)).sum();
+    let blocks = (size(space) * work / BLOCK_WORK)
+        .min(size(space) / (16 * partial_len.max(TILE / 8)))
+        .clamp(1, MAX_BLOCKS);
+
+    let kernel =
+        Kernel { space, tile, blocks, scratch_len: 0, instructions: Vec::new(), sums: Vec::new() };
+    let mut encoder = Encoder {
+        memory,
+        kernel,
+        uses,
+        values: HashMap::new(),
+        registers: HashMap::new(),
+        free: Vec::new(),
+    };
+    for &id in group.nodes.iter().filter(|id| !merged.contains(id)) {
+        let stored = group.stored.contains(&id);
+        match role(nodes, id) {
+            Role::Reduce => encoder.sum(id, merged.contains(&nodes[id].args[0])),
+            Role::View => encoder.view(id, stored),
+            _ => encoder.map(id, stored),
+        }
+    }
+    encoder.kernel
+}
+
+struct Encoder<'a> {
+    memory: &'a Memory<'a>,
+    kernel: Kernel,
+    /// How many reads of each node are still to come.
+    uses: HashMap<Id, usize>,
+    values: HashMap<Id, Operand>,
+    /// The scratch offset of each node that is held in a register, and of the registers not in use.
+    registers: HashMap<Id, usize>,
+    free: Vec<usize>,
+}
+
+impl Encoder<'_> {
+    fn map(&mut self, id: Id, stored: bool) {
+        let node = &self.memory.nodes[id];
+        let (action, args) = match &node.op {
+            Op::Random(draw, path) => {
+                let key = Operand::fixed(self.memory.array(node.args[0]).0);
+                (Action::Random(*draw, path.clone()), vec![key])
+            }
+            Op::Unary(op) => (Action::Unary(*op), self.read(&node.args)),
+            Op::Binary(op) => (Action::Binary(*op), self.read(&node.args)),
+            Op::Choose(compare) => (Action::Choose(*compare), self.read(&node.args)),
+            _ => unreachable!("only element-wise nodes are mapped"),
+        };
+        let out = self.destination(id, stored);
+        self.kernel.instructions.push(Instruction::new(action, out, &args));
+        self.release(&node.args);
+    }
+
+    fn view(&mut self, id: Id, stored: bool) {
+        let node = &self.memory.nodes[id];
+        let (place, shape) = self.memory.array(node.args[0]);
+        self.load(id, Operand::strided(place, shape, row_indices(&node.op)), stored);
+    }
+
+    fn sum(&mut self, id: Id, merged: bool) {
+        let node = &self.memory.nodes[id];
+        let terms = if merged { &self.memory.nodes[node.args[0]].args } else { &node.args };
+        let args = self.read(terms);
+        let (place, shape) = self.memory.array(id);
+        let partial = match self.kernel.blocks {
+            1 => place,
+            _ => Place { buffer: SCRATCH, offset: self.reserve(size(shape)) },
+        };
+        self.kernel.sums.push((partial, place, size(shape)));
+        let action = if merged { Action::SumProducts } else { Action::Sum };
+        let out = Operand::strided(partial, shape, row_indices(&node.op));
+        self.kernel.instructions.push(Instruction::new(action, out, &args));
+        self.release(terms);
+    }
+
+    /// Makes `source` the value of `id`: in place if a tile can read it so, else through a copy.
+    fn load(&mut self, id: Id, source: Operand, stored: bool) {
+        let [rows, columns] = self.kernel.tile;
+        let contiguous = source.row_stride == columns && (source.each || columns == 1);
+        let direct = rows == 1
+            || (source.rows.is_none() && (contiguous || (source.row_stride == 0 && !source.each)));
+        if direct && !stored {
+            let each = source.each || (rows > 1 && contiguous);
+            self.values.insert(id, Operand { each, ..source });
+        } else {
+            let out = self.destination(id, stored);
+            self.kernel.instructions.push(Instruction::new(Action::Load, out, &[source]));
+        }
+    }
+
+    fn read(&mut self, args: &[Id]) -> Vec<Operand> {
+        let read = |&arg: &Id| {
+            if !self.values.contains_key(&arg) {
+                let (place, shape) = self.memory.array(arg);
+                self.load(arg, Operand::strided(place, shape, None), false);
+            }
+            self.values[&arg].clone()
+        };
+        args.iter().map(read).collect()
+    }
+
+    fn destination(&mut self, id: Id, stored: bool) -> Operand {
+        let operand = if stored {
+            let (place, shape) = self.memory.array(id);
+            Operand { each: true, ..Operand::strided(place, shape, None) }
+        } else {
+            let offset = self.free.pop().unwrap_or_else(|| self.reserve(size(self.kernel.tile)));
+            self.registers.insert(id, offset);
+            Operand::register(offset)
+        };
+        self.values.insert(id, operand.clone());
+        operand
+    }
+
+    /// Registers are freed only after the result has its own, so no instruction works in place.
+    fn release(&mut self, args: &[Id]) {
+        for arg in args {
+            let left = self.uses.entry(*arg).and_modify(|left| *left -= 1).or_default();
+            if *left == 0 {
+                self.free.extend(self.registers.remove(arg));
+            }
+        }
+    }
+
+    fn reserve(&mut self, len: usize) -> usize {
+        let offset = self.kernel.scratch_len;
+        self.kernel.scratch_len += len.next_multiple_of(LINE);
+        offset
+    }
+}
+
+fn row_indices(op: &Op) -> Option<Indices> {
+    match op {
+        Op::Gather(_, indices) | Op::Scatter(_, indices) => Some(indices.clone()),
+        _ => None,
+    }
+}

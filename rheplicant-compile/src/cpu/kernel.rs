@@ -1,0 +1,302 @@
+//! Runs a fused kernel, tile by tile.
+#![expect(unsafe_code, reason = "operands are raw addresses that the plan has laid out")]
+
+use std::ops::Range;
+use std::slice;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::loops::{self, Source};
+use super::plan::Place;
+use super::random;
+use crate::array::Shape;
+use crate::program::{Binary, Compare, Draw, Indices, Unary};
+
+/// The buffer that each block has to itself, for its registers and partial sums.
+pub(super) const SCRATCH: usize = usize::MAX;
+
+/// The start of a buffer.
+#[derive(Clone, Copy)]
+pub(super) struct Base(pub *mut f64);
+
+// SAFETY: blocks that run together only read shared buffers, or write tiles that do not overlap.
+unsafe impl Send for Base {}
+// SAFETY: as above.
+unsafe impl Sync for Base {}
+
+#[derive(Clone, Copy)]
+pub(super) struct Buffers<'a> {
+    pub bases: &'a [Base],
+    pub scratch: Base,
+}
+
+impl Buffers<'_> {
+    fn skip_scratch(self, len: usize) -> Self {
+        Self { scratch: Base(self.scratch.0.wrapping_add(len)), ..self }
+    }
+
+    #[inline(always)]
+    pub fn address(self, place: Place) -> *mut f64 {
+        self.bases.get(place.buffer).unwrap_or(&self.scratch).0.wrapping_add(place.offset)
+    }
+}
+
+/// How to find a tile's part of an array.
+#[derive(Clone)]
+pub(super) struct Operand {
+    pub place: Place,
+    pub row_stride: usize,
+    pub column_stride: usize,
+    /// The array's row for each row of the kernel, where they differ.
+    pub rows: Option<Indices>,
+    /// Whether there is a value for each element, not one for all.
+    pub each: bool,
+}
+
+impl Operand {
+    pub fn fixed(place: Place) -> Self {
+        Self::strided(place, [1, 1], None)
+    }
+
+    pub fn register(offset: usize) -> Self {
+        Self { each: true, ..Self::fixed(Place { buffer: SCRATCH, offset }) }
+    }
+
+    pub fn strided(place: Place, [height, width]: Shape, rows: Option<Indices>) -> Self {
+        let row_stride = if height == 1 { 0 } else { width };
+        Self { place, row_stride, column_stride: usize::from(width > 1), rows, each: width > 1 }
+    }
+
+    #[inline(always)]
+    fn shift(&self, row: usize, column: usize) -> usize {
+        self.rows.as_ref().map_or(row, |rows| rows[row]) * self.row_stride
+            + column * self.column_stride
+    }
+}
+
+pub(super) enum Action {
+    Unary(Unary),
+    Binary(Binary),
+    Choose(Compare),
+    Random(Draw, Arc<[u64]>),
+    /// Copies row by row.
+    Load,
+    Sum,
+    SumProducts,
+}
+
+pub(super) struct Instruction {
+    action: Action,
+    out: Operand,
+    /// Unused places repeat the last operand.
+    args: [Operand; 4],
+}
+
+impl Instruction {
+    pub fn new(action: Action, out: Operand, args: &[Operand]) -> Self {
+        Self { action, out, args: std::array::from_fn(|i| args[i.min(args.len() - 1)].clone()) }
+    }
+}
+
+pub(super) struct Kernel {
+    pub space: Shape,
+    /// Part of one row, or several whole rows: contiguous either way.
+    pub tile: Shape,
+    pub blocks: usize,
+    /// The scratch that one block needs.
+    pub scratch_len: usize,
+    pub instructions: Vec<Instruction>,
+    /// For each sum: where a block gathers it, where the total goes, and its length.
+    pub sums: Vec<(Place, Place, usize)>,
+}
+
+#[derive(Clone, Copy)]
+struct Tile {
+    row: usize,
+    column: usize,
+    rows: usize,
+    columns: usize,
+}
+
+impl Kernel {
+    /// # Safety
+    /// `buffers` must be those of the plan that holds this kernel, with the lengths it asks for.
+    #[inline(always)]
+    pub unsafe fn run(&self, arch: pulp::Arch, buffers: Buffers) {
+        if self.blocks > 1 {
+            // SAFETY: the caller's promise is passed on.
+            return unsafe { self.run_on_threads(arch, buffers) };
+        }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.run_block(arch, buffers, None) }
+    }
+
+    /// # Safety
+    /// As for `run`.
+    #[inline(never)]
+    unsafe fn run_on_threads(&self, arch: pulp::Arch, buffers: Buffers) {
+        let own = |block: usize| buffers.skip_scratch(block * self.scratch_len);
+        let tiles = self.space[0].div_ceil(self.tile[0]) * self.space[1].div_ceil(self.tile[1]);
+        (0..self.blocks).into_par_iter().for_each(|block| {
+            let share = tiles * block / self.blocks..tiles * (block + 1) / self.blocks;
+            // SAFETY: each block has its own scratch, and its own tiles of every array it writes.
+            unsafe { self.run_block(arch, own(block), Some(share)) }
+        });
+        for &(partial, total, len) in &self.sums {
+            // SAFETY: the plan gives the total `len` values, apart from the scratch.
+            let total = unsafe { slice::from_raw_parts_mut(buffers.address(total), len) };
+            total.fill(0.0);
+            for block in 0..self.blocks {
+                // SAFETY: every block has finished, and has `len` values at `partial`.
+                let part = unsafe { slice::from_raw_parts(own(block).address(partial), len) };
+                total.iter_mut().zip(part).for_each(|(total, part)| *total += part);
+            }
+        }
+    }
+
+    /// Runs the tiles of `share`, or all of them.
+    ///
+    /// # Safety
+    /// As for `run`, and no other thread may use this scratch or these tiles.
+    #[inline(never)]
+    unsafe fn run_block(&self, arch: pulp::Arch, buffers: Buffers, share: Option<Range<usize>>) {
+        let ([height, width], [rows, columns]) = (self.space, self.tile);
+        let (mut row, mut column, mut left) = share.map_or((0, 0, usize::MAX), |share| {
+            let across = width.div_ceil(columns);
+            (share.start / across * rows, share.start % across * columns, share.len())
+        });
+        arch.dispatch(
+            #[inline(always)]
+            || {
+                for &(partial, _, len) in &self.sums {
+                    // SAFETY: the plan gives each sum `len` values of its own.
+                    unsafe { slice::from_raw_parts_mut(buffers.address(partial), len) }.fill(0.0);
+                }
+                while left > 0 && row < height {
+                    let tile = Tile {
+                        row,
+                        column,
+                        rows: rows.min(height - row),
+                        columns: columns.min(width - column),
+                    };
+                    for instruction in &self.instructions {
+                        // SAFETY: the tile lies inside the space that the instruction was encoded for.
+                        unsafe { instruction.run(buffers, tile, width) };
+                    }
+                    (row, column) = if column + columns < width {
+                        (row, column + columns)
+                    } else {
+                        (row + rows, 0)
+                    };
+                    left -= 1;
+                }
+            },
+        );
+    }
+}
+
+impl Instruction {
+    /// # Safety
+    /// As for `Kernel::run_block`. Every slice made below then lies inside its buffer, and the one
+    /// written overlaps none that is read, since a result never shares a live operand's memory.
+    #[inline(always)]
+    unsafe fn run(&self, buffers: Buffers, tile: Tile, width: usize) {
+        let len = tile.rows * tile.columns;
+        macro_rules! at {
+            ($operand:expr, $row:expr) => {
+                buffers
+                    .address($operand.place)
+                    .wrapping_add($operand.shift(tile.row + $row, tile.column))
+            };
+        }
+        macro_rules! arg {
+            ($position:expr) => {
+                source(&self.args[$position], at!(self.args[$position], 0), len)
+            };
+        }
+        // SAFETY: see above.
+        unsafe {
+            let out = at!(self.out, 0);
+            match &self.action {
+                Action::Binary(op) => {
+                    loops::binary(*op, slice::from_raw_parts_mut(out, len), arg!(0), arg!(1))
+                }
+                Action::Choose(compare) => {
+                    loops::choose(
+                        *compare,
+                        slice::from_raw_parts_mut(out, len),
+                        [arg!(0), arg!(1), arg!(2), arg!(3)],
+                    );
+                }
+                Action::Unary(op) => {
+                    let out = slice::from_raw_parts_mut(out, len);
+                    let (x, len) = (at!(self.args[0], 0), if self.args[0].each { len } else { 1 });
+                    let (first, rest) = out.split_at_mut(len);
+                    loops::unary(*op, first, slice::from_raw_parts(x, len));
+                    rest.fill(first[0]);
+                }
+                Action::Random(draw, path) => {
+                    let words =
+                        at!(self.args[0], 0).cast::<[f64; 2]>().read().map(|word| word as u32);
+                    let key = path.iter().fold(words, |key, &child| random::threefry(key, child));
+                    let first = (tile.row * width + tile.column) as u64;
+                    random::fill(*draw, key, first, slice::from_raw_parts_mut(out, len));
+                }
+                Action::Load => {
+                    for (row, out) in slice::from_raw_parts_mut(out, len)
+                        .chunks_exact_mut(tile.columns)
+                        .enumerate()
+                    {
+                        loops::copy(
+                            out,
+                            source(&self.args[0], at!(self.args[0], row), tile.columns),
+                        );
+                    }
+                }
+                Action::Sum | Action::SumProducts => {
+                    let a = arg!(0);
+                    let b =
+                        if matches!(self.action, Action::Sum) { Source::All(1.0) } else { arg!(1) };
+                    if self.out.row_stride == 0 && !self.out.each {
+                        *out += loops::dot(len, a, b);
+                        return;
+                    }
+                    for row in 0..tile.rows {
+                        let (a, b) = (a.skip(row * tile.columns), b.skip(row * tile.columns));
+                        let out = at!(self.out, row);
+                        if self.out.each {
+                            loops::accumulate(slice::from_raw_parts_mut(out, tile.columns), a, b);
+                        } else {
+                            *out += loops::dot(tile.columns, a, b);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `address` must hold `len` values if the operand has one for each element, and one otherwise.
+#[inline(always)]
+unsafe fn source<'a>(operand: &Operand, address: *const f64, len: usize) -> Source<'a> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if operand.each {
+            Source::Each(slice::from_raw_parts(address, len))
+        } else {
+            Source::All(*address)
+        }
+    }
+}
+
+impl Source<'_> {
+    #[inline(always)]
+    fn skip(self, count: usize) -> Self {
+        match self {
+            Self::Each(values) => Self::Each(&values[count..]),
+            all => all,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Counter-based random keys: Threefry-2x32 with 20 rounds (Salmon et al. 2011).
+
+use std::convert::Infallible;
+
+use burn::tensor::{Device, Tensor};
+
+use crate::array::{Array, Shape, size};
+use crate::cpu::random::{self, threefry};
+use crate::program::Draw;
+use crate::{Error, trace};
+
+/// The name of one stream of random numbers. Draws are a pure function of it, and equal JAX's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key {
+    words: [u32; 2],
+    /// Set inside a trace, for a key that descends from an input of the program.
+    traced: Option<trace::KeyHandle>,
+}
+
+impl Key {
+    /// The key of a seed.
+    pub fn new(seed: u64) -> Self {
+        Self { words: random::halves(seed), traced: None }
+    }
+
+    /// The independent key numbered `index`: one for each chain, night or purpose.
+    pub fn child(self, index: u64) -> Self {
+        let traced = self.traced.and_then(|parent| trace::child_key(parent, index));
+        Self { words: threefry(self.words, index), traced }
+    }
+
+    /// A key to draw from, and a key to carry on with.
+    pub fn split(self) -> (Self, Self) {
+        (self.child(0), self.child(1))
+    }
+
+    /// The two 32-bit words.
+    pub fn words(self) -> [u32; 2] {
+        if self.traced.is_some() {
+            trace::refuse("draws random numbers on the host");
+        }
+        self.words
+    }
+
+    /// Standard normal draws.
+    pub fn normal(self, shape: Shape, device: &Device) -> Tensor<2> {
+        self.draw(Draw::Normal, shape, device)
+    }
+
+    /// Uniform draws on [0, 1).
+    pub fn uniform(self, shape: Shape, device: &Device) -> Tensor<2> {
+        self.draw(Draw::Uniform, shape, device)
+    }
+
+    /// A generator for draws on the host.
+    pub fn stream(self) -> Stream {
+        Stream { words: self.words(), counter: 0 }
+    }
+
+    /// The key as the value of a 1 x 2 input of a function.
+    pub fn to_values(self) -> [f64; 2] {
+        self.words().map(f64::from)
+    }
+
+    /// The key that a 1 x 2 input of a function holds.
+    pub fn from_tensor(input: &Tensor<2>) -> Result<Self, Error> {
+        if let Some(handle) = trace::input_key(input) {
+            return Ok(Self { words: [0, 0], traced: Some(handle) });
+        }
+        match *Array::from_tensor(input.clone())?.values() {
+            [high, low] => Ok(Self { words: [high as u32, low as u32], traced: None }),
+            ref other => Err(Error::Length { shape: [1, 2], len: other.len() }),
+        }
+    }
+
+    fn draw(self, draw: Draw, shape: Shape, device: &Device) -> Tensor<2> {
+        self.traced.and_then(|key| trace::random(key, draw, shape, device)).unwrap_or_else(|| {
+            let mut values = vec![0.0; size(shape)];
+            self.stream().fill(draw, &mut values);
+            Array::row(values).reshaped(shape).to_tensor(device)
+        })
+    }
+}
+
+/// The numbers of one key, in order. It is a `rand` generator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stream {
+    words: [u32; 2],
+    counter: u64,
+}
+
+impl Stream {
+    /// A uniform draw on [0, 1).
+    pub fn uniform(&mut self) -> f64 {
+        random::unit(self.bits())
+    }
+
+    /// A standard normal draw.
+    pub fn normal(&mut self) -> f64 {
+        let mut value = [0.0];
+        self.fill_normal(&mut value);
+        value[0]
+    }
+
+    /// Overwrites `values` with standard normal draws.
+    pub fn fill_normal(&mut self, values: &mut [f64]) {
+        self.fill(Draw::Normal, values);
+    }
+
+    fn fill(&mut self, draw: Draw, values: &mut [f64]) {
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || random::fill(draw, self.words, self.counter, values),
+        );
+        self.counter += values.len() as u64;
+    }
+
+    fn bits(&mut self) -> u64 {
+        self.counter += 1;
+        random::bits(self.words, self.counter - 1)
+    }
+}
+
+impl rand::TryRng for Stream {
+    type Error = Infallible;
+
+    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
+        Ok((self.bits() >> 32) as u32)
+    }
+
+    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
+        Ok(self.bits())
+    }
+
+    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
+        for chunk in bytes.chunks_mut(8) {
+            chunk.copy_from_slice(&self.bits().to_le_bytes()[..chunk.len()]);
+        }
+        Ok(())
+    }
+}

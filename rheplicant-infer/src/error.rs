@@ -1,0 +1,90 @@
+//! Every refusal names the latent or stage at fault, and the remedy.
+
+/// A result whose error is this crate's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An error in declaring or fitting a model.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message documents it")]
+pub enum Error {
+    #[error(transparent)]
+    Twin(#[from] rheplicant::Error),
+    #[error("latent `{latent}`: {error}")]
+    Latent { latent: String, error: rheplicant::Error },
+    #[error("the binding into `{target}`: {error}")]
+    Binding { target: String, error: rheplicant::Error },
+    #[error("the model has no latents; declare at least one")]
+    NoLatents,
+    #[error("the model has no data; give it some with `observe`")]
+    NoData,
+    #[error(
+        "`{0}` cannot name a latent: a name must be new, not empty, free of `/`, and not `chain` or `draw`"
+    )]
+    BadName(String),
+    #[error(
+        "latent `{0}` has no effect on the prediction or the noise, so its posterior would be its prior; bind it to a parameter, or remove it"
+    )]
+    Unused(String),
+    #[error("`{0}` is bound twice, and one value would be lost; remove one binding")]
+    BoundTwice(String),
+    #[error(
+        "`{0}` draws random numbers, and one frozen draw would shift every prediction; remove that stage, and give its noise to the likelihood"
+    )]
+    Stochastic(String),
+    #[error(
+        "the noise of `{node}` cannot be carried to the data, because {reason}; state the noise model yourself"
+    )]
+    StageNoise { node: String, reason: String },
+    #[error(
+        "the data is {value} at sample {sample}, channel {channel}, and is not flagged there; flag it or give it a weight of zero"
+    )]
+    BadData { value: f64, sample: usize, channel: usize },
+    #[error("latent `{0}` has no prior, so it can be optimised but not sampled; give it one")]
+    NoPrior(String),
+    #[error(
+        "latent `{0}` has no normal prior, which exact draws need; give it one, or sample by NUTS"
+    )]
+    NotGaussian(String),
+    #[error("the noise depends on {0}, so there is no exact linear solve; sample by NUTS")]
+    VaryingNoise(String),
+    #[error(
+        "the prediction is not linear in {latents}{evidence}; sample by NUTS, and do not declare it `linear`"
+    )]
+    NotLinear { latents: String, evidence: String },
+    #[error(
+        "the prediction is linear in {latents} only until it saturates, and it does so {place}; flag the saturated samples, or sample by NUTS"
+    )]
+    Saturated { latents: String, place: String },
+    #[error(
+        "conjugate gradients for {latents} stopped after {iterations} iterations, with an error of up to {error:.1e} posterior sd where {required:.0e} is required; {remedy}"
+    )]
+    NotConverged {
+        latents: String,
+        iterations: usize,
+        error: f64,
+        required: f64,
+        remedy: &'static str,
+    },
+    #[error(
+        "no start with a finite density and gradient was found: {cause}; change the initial values or narrow the priors"
+    )]
+    NoStart { cause: String },
+    #[error("cannot write {path}: {reason}")]
+    Write { path: String, reason: String },
+}
+
+impl From<rheplicant_compile::Error> for Error {
+    fn from(error: rheplicant_compile::Error) -> Self {
+        Self::Twin(error.into())
+    }
+}
+
+/// Refuses a setting unless `valid`. Write the test so that NaN fails it.
+pub(crate) fn require(valid: bool, name: &str, found: impl ToString, expected: &str) -> Result<()> {
+    if valid { Ok(()) } else { Err(rheplicant::Error::setting(name, found, expected).into()) }
+}
+
+pub(crate) fn quoted<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+    names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
+}

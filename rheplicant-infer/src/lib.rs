@@ -1,0 +1,59 @@
+//! A twin read backwards: latents, priors and noise make a [`Model`], and an [`Engine`] turns it
+//! into a [`Posterior`].
+//!
+//! ```
+//! use burn::module::Module;
+//! use rheplicant::{Array, Grid, Key, Operator, Parameter, State};
+//! use rheplicant_infer::{Auto, Model, NoiseModel, Prior};
+//!
+//! #[derive(Module, Debug)]
+//! struct Level {
+//!     level: Parameter,
+//! }
+//!
+//! impl Operator for Level {
+//!     fn forward(&self, state: &State) -> rheplicant::Result<State> {
+//!         state.with_data(self.level.field())
+//!     }
+//! }
+//!
+//! let state = State::new(&Grid::new([0.0], [60e6, 70e6, 80e6, 90e6])?);
+//! let model = Model::builder(Level { level: 0.0.into() }, &state)
+//!     .observe(Array::row([2.9, 3.1, 3.2, 2.8]), NoiseModel::homoscedastic(0.2))
+//!     .free("level", Prior::normal(0.0, 100.0))
+//!     .build()?;
+//! let summary = model.sample(Auto::default(), Key::new(1))?.summary();
+//! assert!((summary.latents["level"][0].sd - 0.1).abs() < 1e-6);
+//! # Ok::<(), rheplicant_infer::Error>(())
+//! ```
+
+pub mod diagnostics;
+mod driver;
+mod engine;
+mod error;
+mod latent;
+mod likelihood;
+mod linear;
+mod model;
+mod noise;
+mod nuts;
+mod optimise;
+mod posterior;
+mod prior;
+mod target;
+
+pub use driver::{Driver, Progress};
+pub use engine::{Auto, Engine, Exact, Route};
+pub use error::{Error, Result};
+pub use latent::{Latent, Site, Values};
+pub use linear::{Cg, Factor, Gaussian, LinearBlock, LinearOperator};
+pub use model::{Density, Fit, Model, ModelBuilder};
+pub use noise::NoiseModel;
+pub use nuts::{Metric, Nuts, Start};
+pub use optimise::{Descent, Map, Optimum, Polish, Rule};
+pub use posterior::{Posterior, Problem, Statistics, Summary};
+pub use prior::Prior;
+pub use target::{Evaluator, Target};
+
+type Function = rheplicant_compile::Function<rheplicant::Error>;
+type Runner = rheplicant_compile::Runner<rheplicant::Error>;

@@ -1,0 +1,276 @@
+//! The square-root information form: a triangular `R` with `R^T R` the information matrix.
+//!
+//! `R` comes from QR, never from the normal equations, whose condition number is the square. It has
+//! the shape of an arrow: many small groups, such as the four noise waves of each channel, which do
+//! not touch each other, and a few global unknowns, which may touch them all.
+
+use std::sync::Arc;
+
+use faer::Mat;
+
+use crate::target::{add_scaled, dot};
+
+/// Which unknowns are local to a group, and which global.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Layout {
+    pub groups: usize,
+    /// The position in a flat vector of local unknown `k` of group `g`, at `k * groups + g`.
+    pub local: Vec<usize>,
+    pub global: Vec<usize>,
+}
+
+impl Layout {
+    /// The local unknowns in each group.
+    pub fn depth(&self) -> usize {
+        self.local.len() / self.groups
+    }
+
+    /// The columns in a group's rows: its own unknowns, then the global ones.
+    pub fn width(&self) -> usize {
+        self.depth() + self.global.len()
+    }
+}
+
+/// An upper-triangular square root `R` of an information matrix.
+#[derive(Clone, Debug)]
+pub struct Factor {
+    pub(crate) layout: Arc<Layout>,
+    /// Row `k`, column `j` of every group, at `(k * width + j) * groups`.
+    local: Vec<f64>,
+    /// The rows of the global unknowns.
+    pub(crate) global: Vec<Vec<f64>>,
+}
+
+impl Factor {
+    /// No information.
+    pub(crate) fn zero(layout: Arc<Layout>) -> Self {
+        let count = layout.global.len();
+        Self {
+            local: vec![0.0; layout.local.len() * layout.width()],
+            global: vec![vec![0.0; count]; count],
+            layout,
+        }
+    }
+
+    /// Independent unknowns with these precisions.
+    pub(crate) fn diagonal(precision: &[f64]) -> Self {
+        let layout = Layout {
+            groups: precision.len(),
+            local: (0..precision.len()).collect(),
+            global: Vec::new(),
+        };
+        Self::zero(Arc::new(layout)).with_ridge(precision)
+    }
+
+    /// The number of unknowns.
+    pub fn dim(&self) -> usize {
+        self.layout.local.len() + self.layout.global.len()
+    }
+
+    /// Entry `(k, j)` of every group's rows.
+    pub(crate) fn entry(&self, k: usize, j: usize) -> &[f64] {
+        &self.local[(k * self.layout.width() + j) * self.layout.groups..][..self.layout.groups]
+    }
+
+    /// Adds rows of a design matrix, given by column. In each column, which is overwritten, value
+    /// `i` belongs to group `i % groups`.
+    pub(crate) fn absorb(&mut self, columns: &mut [Vec<f64>]) {
+        let (groups, depth) = (self.layout.groups, self.layout.depth());
+        // Enough rows to pay for a pass over R, and few enough to stay in cache.
+        let chunk = (8192.max(4 * self.global.len()) / groups).max(16) * groups;
+        for start in (0..columns[0].len()).step_by(chunk) {
+            let end = columns[0].len().min(start + chunk);
+            let mut parts: Vec<&mut [f64]> =
+                columns.iter_mut().map(|column| &mut column[start..end]).collect();
+            (0..depth).for_each(|k| self.reflect(k, &mut parts));
+            self.absorb_global(end - start, |row, j| parts[depth + j][row]);
+        }
+    }
+
+    /// A Householder reflection in every group at once, which clears column `k` into row `k` of R.
+    fn reflect(&mut self, k: usize, columns: &mut [&mut [f64]]) {
+        let (groups, width) = (self.layout.groups, self.layout.width());
+        let products = |a: &[f64], b: &[f64]| {
+            let mut sums = vec![0.0; groups];
+            for (a, b) in a.chunks(groups).zip(b.chunks(groups)) {
+                sums.iter_mut().zip(a.iter().zip(b)).for_each(|(sum, (a, b))| *sum += a * b);
+            }
+            sums
+        };
+        let (pivot, later) = columns[k..].split_first_mut().expect("k is a column");
+        let (diagonal, row) =
+            self.local[(k * width + k) * groups..(k + 1) * width * groups].split_at_mut(groups);
+        let norms: Vec<f64> = products(pivot, pivot)
+            .iter()
+            .zip(&*diagonal)
+            .map(|(sum, r)| (sum + r * r).sqrt())
+            .collect();
+        for (column, row) in later.iter_mut().zip(row.chunks_mut(groups)) {
+            let mut shifts = products(pivot, column);
+            for g in 0..groups {
+                if norms[g] != 0.0 {
+                    let head = diagonal[g] + norms[g];
+                    shifts[g] = (head * row[g] + shifts[g]) / (norms[g] * head);
+                    row[g] = shifts[g] * head - row[g];
+                }
+            }
+            for (column, pivot) in column.chunks_mut(groups).zip(pivot.chunks(groups)) {
+                column
+                    .iter_mut()
+                    .zip(pivot.iter().zip(&shifts))
+                    .for_each(|(value, (pivot, shift))| *value -= shift * pivot);
+            }
+        }
+        diagonal.copy_from_slice(&norms);
+    }
+
+    fn absorb_global(&mut self, rows: usize, entry: impl Fn(usize, usize) -> f64) {
+        let count = self.global.len();
+        if count == 0 {
+            return;
+        }
+        let stacked = Mat::from_fn(count + rows, count, |i, j| {
+            if i < count { self.global[i][j] } else { entry(i - count, j) }
+        });
+        let qr = stacked.qr();
+        let r = qr.thin_R();
+        for (i, row) in self.global.iter_mut().enumerate() {
+            (i..count).for_each(|j| row[j] = r[(i, j)] * r[(i, i)].signum());
+        }
+    }
+
+    /// With `precision` added along the diagonal of the information matrix.
+    pub fn with_ridge(&self, precision: &[f64]) -> Self {
+        let (mut sum, layout) = (self.clone(), &*self.layout);
+        if !layout.local.is_empty() {
+            let mut columns = vec![vec![0.0; layout.local.len()]; layout.width()];
+            layout
+                .local
+                .iter()
+                .enumerate()
+                .for_each(|(i, &at)| columns[i / layout.groups][i] = precision[at].sqrt());
+            sum.absorb(&mut columns);
+        }
+        sum.absorb_global(layout.global.len(), |i, j| {
+            if i == j { precision[layout.global[i]].sqrt() } else { 0.0 }
+        });
+        sum
+    }
+
+    /// `x = R^-1 x`, which turns white noise into a draw with covariance `(R^T R)^-1`.
+    pub fn solve(&self, x: &mut [f64]) {
+        let Layout { groups, local, global } = &*self.layout;
+        let depth = self.layout.depth();
+        for (i, row) in self.global.iter().enumerate().rev() {
+            let known: f64 =
+                row[i + 1..].iter().zip(&global[i + 1..]).map(|(r, &at)| r * x[at]).sum();
+            x[global[i]] = (x[global[i]] - known) / row[i];
+        }
+        for (k, own) in local.chunks(*groups).enumerate().rev() {
+            for (j, other) in local.chunks(*groups).enumerate().skip(k + 1) {
+                self.entry(k, j)
+                    .iter()
+                    .zip(own.iter().zip(other))
+                    .for_each(|(r, (&own, &other))| x[own] -= r * x[other]);
+            }
+            for (j, &other) in global.iter().enumerate() {
+                self.entry(k, depth + j)
+                    .iter()
+                    .zip(own)
+                    .for_each(|(r, &own)| x[own] -= r * x[other]);
+            }
+            self.entry(k, k).iter().zip(own).for_each(|(r, &own)| x[own] /= r);
+        }
+    }
+
+    /// `x = R^-T x`, which turns a gradient into a distance in standard deviations.
+    pub fn solve_transposed(&self, x: &mut [f64]) {
+        let Layout { groups, local, global } = &*self.layout;
+        let depth = self.layout.depth();
+        for (k, own) in local.chunks(*groups).enumerate() {
+            self.entry(k, k).iter().zip(own).for_each(|(r, &own)| x[own] /= r);
+            for (j, other) in local.chunks(*groups).enumerate().skip(k + 1) {
+                self.entry(k, j)
+                    .iter()
+                    .zip(own.iter().zip(other))
+                    .for_each(|(r, (&own, &other))| x[other] -= r * x[own]);
+            }
+            for (j, &other) in global.iter().enumerate() {
+                x[other] -= self
+                    .entry(k, depth + j)
+                    .iter()
+                    .zip(own)
+                    .map(|(r, &own)| r * x[own])
+                    .sum::<f64>();
+            }
+        }
+        for (i, row) in self.global.iter().enumerate() {
+            x[global[i]] /= row[i];
+            row[i + 1..]
+                .iter()
+                .zip(&global[i + 1..])
+                .for_each(|(r, &at)| x[at] -= r * x[global[i]]);
+        }
+    }
+
+    /// `x = (R^T R)^-1 x`. Returns the old `x` times the new: a squared distance, for a gradient.
+    pub fn solve_both(&self, x: &mut [f64]) -> f64 {
+        self.solve_transposed(x);
+        let squared = dot(x, x);
+        self.solve(x);
+        squared
+    }
+
+    /// `|R x|`: the length of a step in standard deviations.
+    pub fn length(&self, x: &[f64]) -> f64 {
+        let Layout { groups, local, global } = &*self.layout;
+        let (depth, shared) =
+            (self.layout.depth(), global.iter().map(|&at| x[at]).collect::<Vec<_>>());
+        let mut squares: f64 = self.global.iter().map(|row| dot(row, &shared).powi(2)).sum();
+        for k in 0..depth {
+            let own =
+                |g: usize| (k..depth).map(|j| self.entry(k, j)[g] * x[local[j * groups + g]]).sum();
+            let mut row: Vec<f64> = (0..*groups).map(own).collect();
+            shared
+                .iter()
+                .enumerate()
+                .for_each(|(j, &value)| add_scaled(&mut row, value, self.entry(k, depth + j)));
+            squares += dot(&row, &row);
+        }
+        squares.sqrt()
+    }
+
+    /// `ln det R`: half the log-determinant of the information matrix.
+    pub fn log_det(&self) -> f64 {
+        let local = (0..self.layout.depth()).flat_map(|k| self.entry(k, k));
+        local.chain(self.global.iter().enumerate().map(|(i, row)| &row[i])).map(|r| r.ln()).sum()
+    }
+
+    /// The columns of `R^-1`. The groups' own columns do not overlap, so they come merged.
+    pub(crate) fn inverse_columns(&self) -> impl Iterator<Item = Vec<f64>> {
+        self.layout.local.chunks(self.layout.groups).chain(self.layout.global.chunks(1)).map(
+            |ones| {
+                let mut column = vec![0.0; self.dim()];
+                ones.iter().for_each(|&at| column[at] = 1.0);
+                self.solve(&mut column);
+                column
+            },
+        )
+    }
+
+    /// The diagonal of the covariance `(R^T R)^-1`.
+    pub fn variances(&self) -> Vec<f64> {
+        self.inverse_columns().fold(vec![0.0; self.dim()], |mut sums, column| {
+            sums.iter_mut().zip(column).for_each(|(sum, value)| *sum += value * value);
+            sums
+        })
+    }
+
+    /// One column of the covariance.
+    pub fn covariance_column(&self, index: usize) -> Vec<f64> {
+        let mut column = vec![0.0; self.dim()];
+        column[index] = 1.0;
+        self.solve_both(&mut column);
+        column
+    }
+}

@@ -1,0 +1,263 @@
+//! Declares a model, and refuses declarations that would give a plausible wrong answer.
+
+use std::sync::Arc;
+
+use rheplicant::{AnyOperator, Array, Execution, Expr, Field, Grid, Shape, State, var};
+
+use super::space::{Binding, Fields, Source, Space, fill};
+use super::{Joint, Model, stage_noise};
+use crate::likelihood::Likelihood;
+use crate::noise::Level;
+use crate::{Error, Latent, NoiseModel, Result, Site, Values};
+
+/// The declarations of a [`Model`]. Nothing is checked until [`build`](Self::build).
+#[derive(Clone)]
+pub struct ModelBuilder {
+    twin: AnyOperator,
+    state: State,
+    observed: Option<(Array, NoiseModel)>,
+    latents: Vec<(String, Latent)>,
+    bindings: Vec<Binding>,
+    execution: Execution,
+}
+
+impl ModelBuilder {
+    pub(super) fn new(twin: AnyOperator, state: State) -> Self {
+        Self {
+            twin,
+            state,
+            observed: None,
+            latents: Vec::new(),
+            bindings: Vec::new(),
+            execution: Execution::default(),
+        }
+    }
+
+    /// Gives the data, in the shape of the prediction, and their noise. The state's flags apply too.
+    pub fn observe(self, data: Array, noise: NoiseModel) -> Self {
+        Self { observed: Some((data, noise)), ..self }
+    }
+
+    /// Declares a latent.
+    pub fn latent(mut self, name: impl Into<String>, latent: impl Into<Latent>) -> Self {
+        self.latents.push((name.into(), latent.into()));
+        self
+    }
+
+    /// Declares a latent that is the parameter at `path`, and is named so.
+    pub fn free(self, path: &str, latent: impl Into<Latent>) -> Self {
+        self.latent(path, latent).bind(path, var(path))
+    }
+
+    /// Sets the parameter at `path` to a formula in the latents, which must have its shape. The
+    /// formula adds no Jacobian to the prior.
+    pub fn bind(self, path: &str, value: Expr) -> Self {
+        self.tie([path], value)
+    }
+
+    /// Sets several parameters to one value.
+    pub fn tie<S: Into<String>>(self, paths: impl IntoIterator<Item = S>, value: Expr) -> Self {
+        self.binding(paths, Source::Formula(value))
+    }
+
+    /// Sets parameters by tensor code, which takes the values of `latents` and returns one value for
+    /// each of `paths`.
+    pub fn bind_with<S: Into<String>>(
+        self,
+        latents: impl IntoIterator<Item = S>,
+        paths: impl IntoIterator<Item = S>,
+        values: impl Fn(&[Field]) -> rheplicant::Result<Vec<Field>> + Send + Sync + 'static,
+    ) -> Self {
+        self.binding(
+            paths,
+            Source::Closure(latents.into_iter().map(Into::into).collect(), Arc::new(values)),
+        )
+    }
+
+    /// Chooses how the model runs. It is compiled otherwise.
+    pub fn execution(self, execution: Execution) -> Self {
+        Self { execution, ..self }
+    }
+
+    fn binding<S: Into<String>>(
+        mut self,
+        paths: impl IntoIterator<Item = S>,
+        source: Source,
+    ) -> Self {
+        self.bindings
+            .push(Binding { targets: paths.into_iter().map(Into::into).collect(), source });
+        self
+    }
+
+    /// Checks the declarations against the twin, and compiles it.
+    pub fn build(mut self) -> Result<Model> {
+        let (data, mut noise) = self.observed.take().ok_or(Error::NoData)?;
+        noise.flags.extend(self.state.mask(State::FLAGS).cloned());
+        self.resolve_targets()?;
+        if let Level::Stage(node) = &noise.level {
+            (self.twin, noise.level) =
+                stage_noise::take(&self.twin, node, &self.state, &self.bindings)?;
+        }
+        let init = self.initial_values()?;
+        let linear: Vec<usize> =
+            (0..init.len()).filter(|&index| self.latents[index].1.linear).collect();
+        let space = Arc::new(Space {
+            sites: Site::pack(init.iter().map(|(name, init)| (name, init.shape()))),
+            priors: self.latents.into_iter().map(|(_, latent)| latent.prior).collect(),
+            twin: self.twin,
+            state: self.state,
+            bindings: self.bindings,
+            init,
+        });
+        let start = space.flatten(&Values::new())?;
+        space.standard(&start)?;
+        check_bindings(&space, &noise, &start)?;
+        let predict = space.compile(&self.execution).map_err(|error| match error.cause() {
+            rheplicant::Error::MissingKey => {
+                Error::Stochastic(error.node().unwrap_or("the twin").into())
+            }
+            _ => error.into(),
+        })?;
+        let likelihood = Likelihood::new(&data, &noise, predict.outputs()[0])?;
+        let joint = Arc::new(Joint { space, execution: self.execution, predict, likelihood });
+        let model = Model { joint, noise, cache: Arc::default() };
+        if let Level::Inferred(_) = model.noise.level {
+            model.score(&start)?;
+        }
+        linear.into_iter().try_for_each(|index| model.require_linear(&[index], &Values::new()))?;
+        Ok(model)
+    }
+
+    fn resolve_targets(&mut self) -> Result<()> {
+        let mut seen = Vec::new();
+        for binding in &mut self.bindings {
+            crate::error::require(
+                !binding.targets.is_empty(),
+                "a binding's list of targets",
+                "empty",
+                "one or more paths",
+            )?;
+            for target in &mut binding.targets {
+                *target = self
+                    .twin
+                    .resolve(target)
+                    .map_err(|error| Error::Binding { target: target.clone(), error })?;
+                if seen.contains(target) {
+                    return Err(Error::BoundTwice(target.clone()));
+                }
+                seen.push(target.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn initial_values(&self) -> Result<Values> {
+        if self.latents.is_empty() {
+            return Err(Error::NoLatents);
+        }
+        let (mut values, mut fields) = (Values::new(), Fields::new());
+        for (name, latent) in &self.latents {
+            if ["", ".", "chain", "draw"].contains(&&**name)
+                || name.contains(['/', '\0'])
+                || values.contains_key(name)
+            {
+                return Err(Error::BadName(name.clone()));
+            }
+            let init = self
+                .initial_value(name, latent, &fields)
+                .map_err(|error| Error::Latent { latent: name.clone(), error })?;
+            fields.insert(name.clone(), init.clone().into());
+            values.insert(name.clone(), init);
+        }
+        Ok(values)
+    }
+
+    fn initial_value(
+        &self,
+        name: &str,
+        latent: &Latent,
+        earlier: &Fields,
+    ) -> rheplicant::Result<Array> {
+        let is_direct = |binding: &&Binding| matches!(&binding.source, Source::Formula(f) if f.as_name() == Some(name));
+        let leaf = self
+            .bindings
+            .iter()
+            .find(is_direct)
+            .map(|binding| self.twin.parameter(&binding.targets[0]))
+            .transpose()?;
+        let prior = latent
+            .prior
+            .as_ref()
+            .map(|prior| prior.given(earlier, self.state.grid()))
+            .transpose()?;
+        let args = || prior.iter().flat_map(|prior| &prior.args).map(Field::shape);
+        let known = latent.shape.or(latent.init.as_ref().or(leaf.as_ref()).map(Array::shape));
+        let shape =
+            known.unwrap_or_else(|| args().fold([1, 1], |a, b| [a[0].max(b[0]), a[1].max(b[1])]));
+        Grid::check_size(shape).map_err(|_| {
+            mismatch("its shape", shape, "neither empty nor larger than a grid may be".into())
+        })?;
+        let own = format!("one number or {} x {}, the latent's shape", shape[0], shape[1]);
+        if let Some(arg) =
+            args().find(|arg| (0..2).any(|axis| ![1, shape[axis]].contains(&arg[axis])))
+        {
+            return Err(mismatch("an argument of its prior", arg, own));
+        }
+        prior.as_ref().map(|prior| prior.check()).transpose()?;
+        let median =
+            prior.map(|prior| prior.physical(&Field::scalar(0.0)).to_array()).transpose()?;
+        let init = latent.init.clone().or(median).or(leaf);
+        let init = init.ok_or_else(|| {
+            rheplicant::Error::setting(
+                "its initial value",
+                "missing",
+                "given, since it has no prior",
+            )
+        })?;
+        fill(&init, shape).ok_or_else(|| mismatch("its initial value", init.shape(), own))
+    }
+}
+
+fn mismatch(name: &str, [rows, columns]: Shape, expected: String) -> rheplicant::Error {
+    rheplicant::Error::shape(name, format!("{rows} x {columns}"), expected)
+}
+
+/// Refuses a value that does not fit its target, and a latent that nothing uses.
+fn check_bindings(space: &Space, noise: &NoiseModel, start: &[f64]) -> Result<()> {
+    let bound = |binding: &Binding, latents: &Fields| {
+        let values = binding.values(latents, &space.state).and_then(|values| {
+            space.twin.bind(space.state.device(), &values)?;
+            Ok(values.into_values().map(Array::from_tensor).collect::<Result<Vec<_>, _>>()?)
+        });
+        values.map_err(|error| Error::Binding { target: binding.targets.join("`, `"), error })
+    };
+    let latents = space.fields(start);
+    let mut used: Vec<&str> = space
+        .priors
+        .iter()
+        .flatten()
+        .flat_map(|prior| prior.args())
+        .flat_map(Expr::names)
+        .collect();
+    if let Level::Inferred(sigma) = &noise.level {
+        used.extend(sigma.names());
+    }
+    for binding in &space.bindings {
+        let before = bound(binding, &latents)?;
+        for name in binding.reads().into_iter().filter(|&name| latents.contains_key(name)) {
+            // A closure may ignore a latent that it is handed, so move that latent and look.
+            let mut matters = matches!(binding.source, Source::Formula(_));
+            for step in [0.37, -1.61] {
+                let mut moved = latents.clone();
+                moved[name] = &moved[name]
+                    + step * crate::target::largest(space.init[name].values()).max(1.0);
+                matters = matters || bound(binding, &moved)? != before;
+            }
+            used.extend(matters.then_some(name));
+        }
+    }
+    match space.sites.iter().find(|site| !used.contains(&&*site.name)) {
+        Some(site) => Err(Error::Unused(site.name.clone())),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,220 @@
+//! The latents of a model, their priors, and how they reach the twin's parameters.
+
+use std::sync::Arc;
+
+use burn::tensor::{Device, Tensor};
+use indexmap::IndexMap;
+use rheplicant::{AnyOperator, Array, Expr, Field, Operator, State};
+
+use crate::latent::dimension;
+use crate::{Error, Prior, Result, Site, Values};
+
+/// Values of the latents in tensor code.
+pub(crate) type Fields = IndexMap<String, Field>;
+pub(crate) type Closure = dyn Fn(&[Field]) -> rheplicant::Result<Vec<Field>> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    /// One value, for every target.
+    Formula(Expr),
+    /// A value for each target, from these latents.
+    Closure(Vec<String>, Arc<Closure>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Binding {
+    pub targets: Vec<String>,
+    pub source: Source,
+}
+
+impl Binding {
+    pub fn reads(&self) -> Vec<&str> {
+        match &self.source {
+            Source::Formula(formula) => formula.names(),
+            Source::Closure(latents, _) => latents.iter().map(String::as_str).collect(),
+        }
+    }
+
+    pub fn values(
+        &self,
+        latents: &Fields,
+        state: &State,
+    ) -> rheplicant::Result<IndexMap<String, Tensor<2>>> {
+        let values = match &self.source {
+            Source::Formula(formula) => {
+                vec![formula.eval(latents, Some(state.grid()))?; self.targets.len()]
+            }
+            Source::Closure(names, closure) => {
+                let find = |name: &String| {
+                    latents
+                        .get(name)
+                        .cloned()
+                        .ok_or_else(|| rheplicant::Error::unknown("latent", name, latents.keys()))
+                };
+                let args = names.iter().map(find).collect::<rheplicant::Result<Vec<_>>>()?;
+                rheplicant_compile::stage(&self.targets.join(", "), || closure(&args))??
+            }
+        };
+        if values.len() != self.targets.len() {
+            return Err(rheplicant::Error::setting(
+                "the number of values",
+                values.len(),
+                format!("{}, one for each target", self.targets.len()),
+            ));
+        }
+        Ok(self
+            .targets
+            .iter()
+            .cloned()
+            .zip(values.iter().map(|value| value.to_device(state.device()).tensor()))
+            .collect())
+    }
+}
+
+pub(crate) struct Space {
+    pub twin: AnyOperator,
+    pub state: State,
+    pub sites: Vec<Site>,
+    pub priors: Vec<Option<Prior>>,
+    pub init: Values,
+    pub bindings: Vec<Binding>,
+}
+
+impl Space {
+    pub fn index(&self, name: &str) -> Result<usize> {
+        Ok(self
+            .init
+            .get_index_of(name)
+            .ok_or_else(|| rheplicant::Error::unknown("latent", name, self.init.keys()))?)
+    }
+
+    /// The inputs of a function, by name.
+    pub fn named(&self, inputs: &[Tensor<2>]) -> Fields {
+        self.sites
+            .iter()
+            .zip(inputs)
+            .map(|(site, input)| (site.name.clone(), input.clone().into()))
+            .collect()
+    }
+
+    /// A flat vector of physical values as fields on the host.
+    pub fn fields(&self, values: &[f64]) -> Fields {
+        self.sites.iter().map(|site| (site.name.clone(), site.array(values).into())).collect()
+    }
+
+    /// A flat vector of the values in `at`, and the starting values of the other latents.
+    pub fn flatten(&self, at: &Values) -> Result<Vec<f64>> {
+        at.keys().try_for_each(|name| self.index(name).map(drop))?;
+        let mut flat = Vec::with_capacity(dimension(&self.sites));
+        for (name, init) in &self.init {
+            let value = at.get(name).unwrap_or(init);
+            if value.shape() != init.shape() {
+                let [found, expected] = [value.shape(), init.shape()]
+                    .map(|[rows, columns]| format!("{rows} x {columns}"));
+                return Err(Error::Latent {
+                    latent: name.clone(),
+                    error: rheplicant::Error::shape("the value", found, expected),
+                });
+            }
+            flat.extend(value.values());
+        }
+        Ok(flat)
+    }
+
+    /// The centre and unit of the standard coordinates of a latent without a prior.
+    fn own_scale(&self, index: usize) -> (Field, f64) {
+        let size = crate::target::largest(self.init[index].values());
+        (self.init[index].clone().into(), if size > 0.0 { size } else { 1.0 })
+    }
+
+    /// Physical values from standard coordinates.
+    pub fn physical(&self, standard: &[Tensor<2>]) -> rheplicant::Result<Fields> {
+        let mut values = Fields::new();
+        for (index, (name, u)) in self.named(standard).into_iter().enumerate() {
+            let value = match &self.priors[index] {
+                Some(prior) => prior.given(&values, self.state.grid())?.physical(&u),
+                None => {
+                    let (centre, unit) = self.own_scale(index);
+                    centre + u * unit
+                }
+            };
+            values.insert(name, value);
+        }
+        Ok(values)
+    }
+
+    /// Standard coordinates from physical values, which must lie inside their priors.
+    pub fn standard(&self, values: &[f64]) -> Result<Vec<f64>> {
+        let (mut earlier, mut flat) = (Fields::new(), Vec::<f64>::with_capacity(values.len()));
+        for (index, (name, value)) in self.fields(values).into_iter().enumerate() {
+            let u = match &self.priors[index] {
+                Some(prior) => prior.given(&earlier, self.state.grid())?.standard(&value),
+                None => {
+                    let (centre, unit) = self.own_scale(index);
+                    (&value - centre) / unit
+                }
+            };
+            flat.extend(u.to_array()?.values());
+            if let Some(at) = self.sites[index].range.clone().find(|&at| !flat[at].is_finite()) {
+                let error = rheplicant::Error::setting(
+                    "the value",
+                    values[at],
+                    "finite and strictly inside the prior's range",
+                );
+                return Err(Error::Latent { latent: name, error });
+            }
+            earlier.insert(name, value);
+        }
+        Ok(flat)
+    }
+
+    /// The log prior, as a density over physical values.
+    pub fn log_prior(&self, values: &Fields) -> rheplicant::Result<Field> {
+        let (mut earlier, mut total) = (Fields::new(), Field::scalar(0.0));
+        for ((name, value), prior) in values.iter().zip(&self.priors) {
+            if let Some(prior) = prior {
+                total = total + prior.given(&earlier, self.state.grid())?.density(value).sum();
+            }
+            earlier.insert(name.clone(), value.clone());
+        }
+        Ok(total)
+    }
+
+    /// The log prior, as a density over standard coordinates.
+    pub fn standard_log_prior(&self, standard: &[Tensor<2>]) -> Field {
+        let terms = self.priors.iter().zip(standard).filter_map(|(prior, u)| {
+            Some(prior.as_ref()?.family.standard_density(&u.clone().into()))
+        });
+        terms.fold(Field::scalar(0.0), |total, term| total + term.sum())
+    }
+
+    /// The twin with these values bound into it, on the device of `state`.
+    pub fn bound(&self, values: &Fields, state: &State) -> rheplicant::Result<AnyOperator> {
+        let mut parameters = IndexMap::new();
+        for binding in &self.bindings {
+            parameters.extend(binding.values(values, state)?);
+        }
+        self.twin.bind(state.device(), &parameters)
+    }
+
+    /// The twin's output on its whole grid.
+    pub fn predict(&self, values: &Fields, device: &Device) -> rheplicant::Result<Field> {
+        let start = self.state.for_engine(device);
+        let end = self.bound(values, &start)?.forward(&start)?;
+        if end.mask(State::FLAGS) != start.mask(State::FLAGS) {
+            let expected = "left alone by the twin of a model; flag the observations once, and give those flags to the noise model";
+            return Err(rheplicant::Error::setting(
+                "the mask of flags",
+                "changed by a stage",
+                expected,
+            ));
+        }
+        Ok(end.data()?.expand(end.grid().shape()))
+    }
+}
+
+/// `array` repeated to fill `shape`, if it can be.
+pub(super) fn fill(array: &Array, shape: [usize; 2]) -> Option<Array> {
+    let fits = (0..2).all(|axis| [1, shape[axis]].contains(&array.shape()[axis]));
+    fits.then(|| Array::from_fn(shape, |row, column| array.at(row, column)))
+}

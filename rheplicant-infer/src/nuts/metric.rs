@@ -1,0 +1,167 @@
+//! The metric: the sampler's picture of the posterior's shape.
+//!
+//! It minimises the Fisher divergence to a standard normal (Seyboldt, Carlson & Carpenter 2026):
+//! with `Cx` and `Cg` the covariances of draws and gradients, the inverse mass solves `S Cg S = Cx`.
+
+use faer::{Mat, MatRef, Side};
+use rheplicant::Stream;
+
+use crate::target::{Point, add_scaled, dot};
+
+/// Added to both scatter matrices, so that a short window still gives a metric.
+const REGULARISER: f64 = 1e-5;
+
+/// The form of the inverse mass matrix.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Metric {
+    /// Dense up to 100 dimensions, and low rank above.
+    #[default]
+    Auto,
+    /// A scale for each coordinate.
+    Diagonal,
+    /// Scales, and every correlation.
+    Dense,
+    /// Scales, and the few directions that are still much wider or narrower than 1.
+    LowRank,
+    /// Not tuned. After a start at the peak this is the Laplace covariance.
+    Fixed,
+}
+
+impl Metric {
+    pub(super) fn resolved(self, dim: usize) -> Self {
+        match self {
+            Self::Auto if dim <= 100 => Self::Dense,
+            Self::Auto => Self::LowRank,
+            chosen => chosen,
+        }
+    }
+
+    pub(super) fn warmup(self) -> usize {
+        match self {
+            Self::Fixed => 200,
+            Self::Diagonal => 400,
+            _ => 800,
+        }
+    }
+}
+
+/// The inverse mass `D (I + U (L - I) U^T) D`, for scales `D`, directions `U` and stretches `L`.
+pub(super) struct InverseMass {
+    scales: Vec<f64>,
+    directions: Vec<(Vec<f64>, f64)>,
+    scratch: Vec<f64>,
+}
+
+impl InverseMass {
+    pub fn diagonal(variances: impl Iterator<Item = f64>) -> Self {
+        let scales: Vec<f64> =
+            variances.map(|variance| variance.clamp(1e-20, 1e20).sqrt()).collect();
+        Self { scratch: scales.clone(), scales, directions: Vec::new() }
+    }
+
+    /// `out = S x`.
+    pub fn apply(&mut self, x: &[f64], out: &mut [f64]) {
+        self.scratch
+            .iter_mut()
+            .zip(x.iter().zip(&self.scales))
+            .for_each(|(out, (x, scale))| *out = x * scale);
+        self.stretch(out, |stretch| stretch);
+        out.iter_mut().zip(&self.scales).for_each(|(out, scale)| *out *= scale);
+    }
+
+    /// A draw with covariance `S^-1`.
+    pub fn draw_momentum(&mut self, stream: &mut Stream, out: &mut [f64]) {
+        stream.fill_normal(&mut self.scratch);
+        self.stretch(out, |stretch| stretch.sqrt().recip());
+        out.iter_mut().zip(&self.scales).for_each(|(out, scale)| *out /= scale);
+    }
+
+    fn stretch(&self, out: &mut [f64], power: impl Fn(f64) -> f64) {
+        out.copy_from_slice(&self.scratch);
+        for (direction, stretch) in &self.directions {
+            add_scaled(out, (power(*stretch) - 1.0) * dot(direction, &self.scratch), direction);
+        }
+    }
+
+    /// Takes new scales from `moments`. A coordinate that did not vary keeps its old one.
+    pub fn rescale(&mut self, moments: &Moments) {
+        for (scale, [x, g]) in self.scales.iter_mut().zip(&moments.sums) {
+            let variance = (x.1 / g.1).sqrt();
+            if variance > 0.0 && variance.is_finite() {
+                *scale = variance.clamp(1e-20, 1e20).sqrt();
+            }
+        }
+    }
+
+    /// Finds the directions in the span of `window`, keeping the stretches that `keep` accepts.
+    pub fn reshape(&mut self, window: &[Point], keep: impl Fn(f64) -> bool) {
+        self.directions = self.solve(window, keep).unwrap_or_default();
+    }
+
+    fn solve(&self, window: &[Point], keep: impl Fn(f64) -> bool) -> Option<Vec<(Vec<f64>, f64)>> {
+        let (dim, count) = (self.scales.len(), window.len());
+        let centred = |value: &dyn Fn(&Point, usize) -> f64| {
+            let means: Vec<f64> = (0..dim)
+                .map(|i| window.iter().map(|point| value(point, i)).sum::<f64>() / count as f64)
+                .collect();
+            Mat::from_fn(dim, count, |i, j| value(&window[j], i) - means[i])
+        };
+        let mut draws = centred(&|point, i| point.x[i] / self.scales[i]);
+        let mut gradients = centred(&|point, i| point.gradient[i] * self.scales[i]);
+        let span =
+            (dim > 2 * count).then(|| faer::concat![[draws, gradients]].qr().compute_thin_Q());
+        if let Some(span) = &span {
+            (draws, gradients) = (span.transpose() * draws, span.transpose() * gradients);
+        }
+        let scatter = |m: &Mat<f64>| {
+            m * m.transpose() + Mat::<f64>::identity(m.nrows(), m.nrows()) * REGULARISER
+        };
+        let (cx, cg) = (scatter(&draws), scatter(&gradients));
+        let (root, inverse_root) = (power(cg.as_ref(), 0.5)?, power(cg.as_ref(), -0.5)?);
+        let mean = &inverse_root * power((&root * cx * &root).as_ref(), 0.5)? * &inverse_root;
+        let eigen = mean.self_adjoint_eigen(Side::Lower).ok()?;
+        let vectors = span.map_or(eigen.U().to_owned(), |span| span * eigen.U());
+        let pairs = vectors.col_iter().zip(eigen.S().column_vector().iter().copied());
+        let pairs: Vec<_> = pairs
+            .filter(|&(_, stretch)| keep(stretch))
+            .map(|(u, stretch)| (u.iter().copied().collect(), stretch))
+            .collect();
+        pairs.iter().all(|(_, stretch)| *stretch > 0.0 && stretch.is_finite()).then_some(pairs)
+    }
+}
+
+/// A power of a symmetric matrix whose eigenvalues are positive but for rounding.
+fn power(matrix: MatRef<f64>, exponent: f64) -> Option<Mat<f64>> {
+    let eigen = matrix.self_adjoint_eigen(Side::Lower).ok()?;
+    let (vectors, values) = (eigen.U(), eigen.S().column_vector());
+    let powers: Vec<_> =
+        values.iter().map(|value| value.max(REGULARISER * REGULARISER).powf(exponent)).collect();
+    Some(
+        Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| vectors[(i, j)] * powers[j])
+            * vectors.transpose(),
+    )
+}
+
+/// Running means and sums of squared deviations of each coordinate and of its gradient.
+#[derive(Clone)]
+pub(super) struct Moments {
+    pub count: usize,
+    sums: Vec<[(f64, f64); 2]>,
+}
+
+impl Moments {
+    pub fn new(dim: usize) -> Self {
+        Self { count: 0, sums: vec![[(0.0, 0.0); 2]; dim] }
+    }
+
+    pub fn add(&mut self, point: &Point) {
+        self.count += 1;
+        for (sums, (&x, &g)) in self.sums.iter_mut().zip(point.x.iter().zip(&point.gradient)) {
+            for ((mean, squares), value) in sums.iter_mut().zip([x, g]) {
+                let deviation = value - *mean;
+                *mean += deviation / self.count as f64;
+                *squares += deviation * (value - *mean);
+            }
+        }
+    }
+}

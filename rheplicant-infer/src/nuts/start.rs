@@ -1,0 +1,169 @@
+//! Where chains begin, and the coordinates in which they move.
+
+use rheplicant::Stream;
+
+use crate::error::require;
+use crate::target::{Point, no_start};
+use crate::{Driver, Evaluator, Factor, Map, Optimum, Result, Target};
+
+/// A peak with less than this fraction of the best one's mass gets no chain.
+const RIVAL: f64 = 0.01;
+
+/// Where the chains begin. Given a point, the first chain starts on it and the others nearby, so
+/// that R-hat keeps its meaning.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Start {
+    /// At the peak that this optimiser finds. The chains then move in coordinates whitened by the
+    /// curvature there, which no warm-up could learn for a posterior 1e8 times narrower than its prior.
+    Map(Map),
+    /// At each latent's starting value.
+    Declared,
+    /// At the prior's median.
+    Median,
+    /// At draws from the prior.
+    Prior,
+    /// Uniformly within 2 of the median, in standard coordinates.
+    Uniform,
+    /// At a point in standard coordinates, such as [`Model::to_standard`](crate::Model::to_standard) gives.
+    At(Vec<f64>),
+}
+
+impl Default for Start {
+    fn default() -> Self {
+        Self::Map(Map { jacobian: true, ..Map::default() })
+    }
+}
+
+pub(crate) struct Origin {
+    pub centre: Vec<f64>,
+    factor: Option<Factor>,
+    spread: Spread,
+}
+
+#[derive(Clone, Copy)]
+enum Spread {
+    Jitter(f64),
+    Prior,
+    Uniform,
+}
+
+impl Start {
+    /// One origin, or one for each peak that matters.
+    pub(crate) fn origins(
+        &self,
+        target: &dyn Target,
+        chains: usize,
+        driver: &Driver,
+    ) -> Result<Vec<Origin>> {
+        let median = vec![0.0; target.dim()];
+        let (centre, spread) = match self {
+            Self::Map(map) => {
+                return Ok(peaks(map.optimise(target, driver)?)
+                    .into_iter()
+                    .take(chains)
+                    .map(Origin::from)
+                    .collect());
+            }
+            Self::Declared => (target.start(), Spread::Jitter(0.1)),
+            Self::Median => (median, Spread::Jitter(0.1)),
+            Self::Prior => (median, Spread::Prior),
+            Self::Uniform => (median, Spread::Uniform),
+            Self::At(point) => (point.clone(), Spread::Jitter(0.1)),
+        };
+        require(
+            centre.len() == target.dim(),
+            "the length of the start",
+            centre.len(),
+            &target.dim().to_string(),
+        )?;
+        Ok(vec![Origin { centre, factor: None, spread }])
+    }
+}
+
+/// The best end, and the other distinct peaks with a real share of the mass by Laplace's estimate.
+/// Starting chains on them lets R-hat show a posterior that one peak does not describe.
+pub(crate) fn peaks(ends: Vec<Optimum>) -> Vec<Optimum> {
+    let mass = |end: &Optimum| end.log_density - end.factor.as_ref().map_or(0.0, Factor::log_det);
+    let apart = |a: &Optimum, b: &Optimum| {
+        let gap: Vec<_> = a.point.iter().zip(&b.point).map(|(a, b)| a - b).collect();
+        a.factor
+            .as_ref()
+            .map_or(crate::target::largest(&gap) > 0.1, |factor| factor.length(&gap) > 1.0)
+    };
+    ends.into_iter().fold(Vec::new(), |mut peaks, end| {
+        let rivals = |best| {
+            end.converged
+                && mass(&end) > mass(best) + RIVAL.ln()
+                && peaks.iter().all(|peak| apart(peak, &end))
+        };
+        if peaks.first().is_none_or(rivals) {
+            peaks.push(end);
+        }
+        peaks
+    })
+}
+
+impl From<Optimum> for Origin {
+    fn from(peak: Optimum) -> Self {
+        Self {
+            spread: Spread::Jitter(if peak.factor.is_some() { 2.0 } else { 0.1 }),
+            centre: peak.point,
+            factor: peak.factor,
+        }
+    }
+}
+
+impl Origin {
+    /// A chain's coordinates, and a finite first point in them.
+    pub fn enter<'a>(
+        &'a self,
+        target: &'a dyn Target,
+        jitter: bool,
+        stream: &mut Stream,
+    ) -> Result<(Frame<'a>, Point)> {
+        let dim = self.centre.len();
+        let mut frame = Frame { inner: target.evaluator()?, origin: self, point: vec![0.0; dim] };
+        let propose = |attempt: usize| match self.spread {
+            Spread::Jitter(_) if attempt == 0 && !jitter => vec![0.0; dim],
+            Spread::Jitter(width) => (0..dim).map(|_| width * stream.normal()).collect(),
+            Spread::Prior => target.draw_prior(stream),
+            Spread::Uniform => (0..dim).map(|_| 4.0 * stream.uniform() - 2.0).collect(),
+        };
+        let point = Point::first_finite(&mut frame, propose)?
+            .ok_or_else(|| no_start(target, &self.centre))?;
+        Ok((frame, point))
+    }
+}
+
+/// A target in coordinates that are zero at an origin, and white there if it has a factor.
+pub(crate) struct Frame<'a> {
+    inner: Box<dyn Evaluator + 'a>,
+    origin: &'a Origin,
+    point: Vec<f64>,
+}
+
+impl Frame<'_> {
+    fn locate(&mut self, white: &[f64]) {
+        self.point.copy_from_slice(white);
+        self.origin.factor.iter().for_each(|factor| factor.solve(&mut self.point));
+        crate::target::add_scaled(&mut self.point, 1.0, &self.origin.centre);
+    }
+
+    pub fn is_white(&self) -> bool {
+        self.origin.factor.is_some()
+    }
+}
+
+impl Evaluator for Frame<'_> {
+    fn evaluate(&mut self, white: &[f64], gradient: &mut [f64]) -> Result<f64> {
+        self.locate(white);
+        let value = self.inner.evaluate(&self.point, gradient)?;
+        self.origin.factor.iter().for_each(|factor| factor.solve_transposed(gradient));
+        Ok(value)
+    }
+
+    fn physical(&mut self, white: &[f64], values: &mut [f64]) -> Result<()> {
+        self.locate(white);
+        self.inner.physical(&self.point, values)
+    }
+}

@@ -1,0 +1,165 @@
+//! The optimiser: from several starts, a rough descent and then a polish to a stationary point.
+
+mod descent;
+mod lbfgs;
+mod newton;
+
+pub use descent::{Descent, Rule};
+
+use crate::error::require;
+use crate::model::View;
+use crate::target::{Point, no_start};
+use crate::{Driver, Engine, Evaluator, Factor, Model, Posterior, Problem, Result, Target};
+
+/// The distance from the peak, in standard deviations, that the polish aims for.
+const GOAL: f64 = 1e-6;
+
+/// How the optimiser closes in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Polish {
+    /// Damped Gauss-Newton steps where the target has a curvature, and then L-BFGS if need be.
+    #[default]
+    GaussNewton,
+    /// L-BFGS alone.
+    Lbfgs,
+}
+
+/// The maximum of the posterior.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Map {
+    /// The declared start, and then draws from the prior. `None` takes 64 for a small model, and
+    /// fewer, down to 4, as it grows.
+    pub starts: Option<usize>,
+    /// The first-order descent, which runs unless Gauss-Newton steps are possible.
+    pub descent: Descent,
+    /// The second phase.
+    pub polish: Polish,
+    /// The most steps of each method of the polish.
+    pub max_steps: usize,
+    /// How near the peak, in standard deviations, counts as converged.
+    pub tolerance: f64,
+    /// Whether to maximise the density of the standard coordinates, not of the physical values.
+    pub jacobian: bool,
+}
+
+impl Default for Map {
+    fn default() -> Self {
+        Self {
+            starts: None,
+            descent: Descent::default(),
+            polish: Polish::default(),
+            max_steps: 200,
+            tolerance: 1e-3,
+            jacobian: false,
+        }
+    }
+}
+
+/// Where one start ended.
+#[derive(Clone, Debug)]
+pub struct Optimum {
+    /// In standard coordinates.
+    pub point: Vec<f64>,
+    /// The target's value there.
+    pub log_density: f64,
+    /// How far the peak still is, in standard deviations. Without a curvature it is the norm of the
+    /// gradient, which bounds that distance where the likelihood is log-concave.
+    pub distance: f64,
+    /// Whether that distance is within the tolerance.
+    pub converged: bool,
+    /// A square root of the Fisher information plus the prior's precision.
+    pub factor: Option<Factor>,
+}
+
+impl Map {
+    /// The end of every start, the best first.
+    pub fn optimise(&self, target: &dyn Target, driver: &Driver) -> Result<Vec<Optimum>> {
+        let affordable = (1 << 23) / target.cost().saturating_mul(target.dim().min(32)).max(1);
+        let starts = self.starts.unwrap_or(affordable.clamp(4, 64));
+        self.check_settings()?;
+        let (declared, ridge) = (target.start(), target.prior_precision());
+        let ends = driver.run("optimising", 0..starts, 1, |index, key| {
+            let (mut evaluator, mut stream) = (target.evaluator()?, key.stream());
+            let propose = |attempt| {
+                if index + attempt == 0 { declared.clone() } else { target.draw_prior(&mut stream) }
+            };
+            let start = Point::first_finite(&mut *evaluator, propose)?;
+            let end = start.map(|start| self.climb(&mut *evaluator, start, &ridge)).transpose();
+            driver.advance();
+            end
+        })?;
+        let mut ends: Vec<_> = ends.into_iter().flatten().collect();
+        ends.sort_by(|a, b| b.log_density.total_cmp(&a.log_density));
+        // Of ends that tie to rounding, one that has converged goes first.
+        let best = ends.first().ok_or_else(|| no_start(target, &declared))?.log_density;
+        let first = ends.iter().position(|end| end.converged && end.log_density > best - 1e-4);
+        ends.swap(0, first.unwrap_or(0));
+        Ok(ends)
+    }
+
+    fn check_settings(&self) -> Result<()> {
+        let starts = self.starts.unwrap_or(1);
+        require(
+            (1..=10_000).contains(&starts),
+            "the number of starts",
+            starts,
+            "between 1 and 10000",
+        )?;
+        require(self.tolerance > 0.0, "the optimiser's tolerance", self.tolerance, "above zero")?;
+        self.descent.check()
+    }
+
+    pub(crate) fn climb(
+        &self,
+        evaluator: &mut dyn Evaluator,
+        mut point: Point,
+        ridge: &[f64],
+    ) -> Result<Optimum> {
+        let mut curvature =
+            if self.polish == Polish::GaussNewton { evaluator.curvature(&point.x)? } else { None };
+        match curvature.take() {
+            Some(first) => {
+                curvature = newton::climb(evaluator, &mut point, first, ridge, self.max_steps)?
+            }
+            None => point = self.descent.climb(evaluator, point)?.0,
+        }
+        let mut factor = curvature.map(|factor| factor.with_ridge(ridge));
+        if distance(&point, factor.as_ref()) > self.tolerance {
+            point = lbfgs::climb(evaluator, point, factor.as_ref(), self.max_steps)?;
+            factor = evaluator.curvature(&point.x)?.map(|factor| factor.with_ridge(ridge));
+        }
+        let distance = distance(&point, factor.as_ref());
+        Ok(Optimum {
+            point: point.x,
+            log_density: point.value,
+            distance,
+            converged: distance <= self.tolerance,
+            factor,
+        })
+    }
+}
+
+fn distance(point: &Point, factor: Option<&Factor>) -> f64 {
+    let mut whitened = point.gradient.clone();
+    factor.into_iter().for_each(|factor| factor.solve_transposed(&mut whitened));
+    crate::target::dot(&whitened, &whitened).sqrt()
+}
+
+impl Engine for Map {
+    fn check(&self, _: &Model) -> Result<()> {
+        self.check_settings()
+    }
+
+    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+        let ends = self.optimise(&View { model, jacobian: self.jacobian }, driver)?;
+        let mut posterior =
+            Posterior::point("map", model.sites(), model.physical_flat(&ends[0].point)?);
+        let agreeing =
+            ends.iter().filter(|end| end.log_density > ends[0].log_density - 0.01).count();
+        posterior.notes.push(format!("{agreeing} of {} starts reached this peak.", ends.len()));
+        posterior.problems.extend(
+            (!ends[0].converged).then_some(Problem::NotStationary { distance: ends[0].distance }),
+        );
+        posterior.assess(model)
+    }
+}

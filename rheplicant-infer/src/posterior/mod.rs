@@ -1,0 +1,173 @@
+//! The one result of every engine.
+
+mod netcdf;
+mod summary;
+mod table;
+
+use indexmap::IndexMap;
+use rheplicant::Array;
+
+pub use summary::{Problem, Statistics, Summary};
+
+use crate::error::require;
+use crate::latent::{by_name, dimension};
+use crate::{Fit, Model, Result, Site, Values};
+
+/// The most values that a posterior may hold: 8 GiB.
+const MAX_VALUES: usize = 1 << 30;
+
+pub(crate) fn check_size(chains: usize, draws: usize, dim: usize) -> Result<()> {
+    require((1..=1024).contains(&chains), "the number of chains", chains, "between 1 and 1024")?;
+    require(draws >= 4, "the number of draws", draws, "at least 4")?;
+    // The sampler's own statistics take about as much room as 16 latents.
+    let size = chains.saturating_mul(draws).saturating_mul(dim + 16);
+    require(
+        size <= MAX_VALUES,
+        "the number of draws",
+        draws,
+        &format!("at most {} for this model, to fit 8 GiB", MAX_VALUES / (chains * (dim + 16))),
+    )
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Markov,
+    Independent,
+    Point,
+}
+
+/// Draws of equal weight, in physical units, with what the engine knows about them.
+#[derive(Clone, Debug)]
+pub struct Posterior {
+    /// The engine that made it.
+    pub engine: String,
+    /// What a reader should know of the run.
+    pub notes: Vec<String>,
+    /// The log of the evidence, if the engine gives it.
+    pub log_evidence: Option<f64>,
+    /// The residuals at the best point.
+    pub fit: Option<Fit>,
+    pub(crate) problems: Vec<Problem>,
+    /// By name, a value for each draw.
+    pub(crate) statistics: IndexMap<&'static str, Vec<f64>>,
+    pub(crate) best: Vec<f64>,
+    /// The mean and standard deviation of each element, where they are known without sampling error.
+    pub(crate) exact: Option<[Vec<f64>; 2]>,
+    kind: Kind,
+    sites: Vec<Site>,
+    chains: usize,
+    /// By chain, draw and element.
+    values: Vec<f64>,
+}
+
+impl Posterior {
+    /// From Markov chains: `values` holds each chain's draws in turn, each a flat vector.
+    pub(crate) fn markov(engine: &str, sites: &[Site], chains: usize, values: Vec<f64>) -> Self {
+        Self {
+            engine: engine.into(),
+            notes: Vec::new(),
+            log_evidence: None,
+            fit: None,
+            problems: Vec::new(),
+            statistics: IndexMap::new(),
+            best: values[..dimension(sites)].to_vec(),
+            exact: None,
+            kind: Kind::Markov,
+            sites: sites.to_vec(),
+            chains,
+            values,
+        }
+    }
+
+    /// From the Markov chains of any sampler. `draws` has a row for each draw, chain after chain.
+    pub fn from_chains(engine: &str, sites: &[Site], chains: usize, draws: Array) -> Result<Self> {
+        let [rows, columns] = draws.shape();
+        check_size(chains, rows / chains.max(1), columns)?;
+        let fits = rows.is_multiple_of(chains) && columns == dimension(sites) && columns > 0;
+        require(
+            fits,
+            "the array of draws",
+            format!("{rows} x {columns}"),
+            "whole chains, with a column for each element",
+        )?;
+        Ok(Self::markov(engine, sites, chains, draws.into_values()))
+    }
+
+    pub(crate) fn independent(
+        engine: &str,
+        sites: &[Site],
+        chains: usize,
+        values: Vec<f64>,
+    ) -> Self {
+        Self { kind: Kind::Independent, ..Self::markov(engine, sites, chains, values) }
+    }
+
+    pub(crate) fn point(engine: &str, sites: &[Site], values: Vec<f64>) -> Self {
+        Self { kind: Kind::Point, ..Self::markov(engine, sites, 1, values) }
+    }
+
+    /// Adds how well the best point fits `model`, and whether it ran compiled.
+    pub(crate) fn assess(mut self, model: &Model) -> Result<Self> {
+        let fit = model.fit(&self.best())?;
+        let excess = (fit.chi2 - fit.dof as f64) / (2.0 * fit.dof as f64).sqrt();
+        // Each latent that its prior pins down gives one degree of freedom back.
+        let spare = (fit.count - fit.dof) as f64 / (2.0 * fit.dof as f64).sqrt();
+        if fit.dof > 0 && !(-5.0..5.0 + spare).contains(&excess) {
+            let (ratio, side) =
+                (fit.chi2 / fit.dof as f64, if excess > 0.0 { "larger" } else { "smaller" });
+            self.notes.push(format!(
+                "The residuals are {side} than the noise model allows (chi-squared per degree of freedom {ratio:.3}). \
+                 Check the noise level and the twin before you trust the error bars."
+            ));
+        }
+        self.notes.extend(
+            model
+                .fallback()
+                .map(|reason| format!("The model ran op by op, which is slow, because {reason}.")),
+        );
+        Ok(Self { fit: Some(fit), ..self })
+    }
+
+    /// The latents.
+    pub fn sites(&self) -> &[Site] {
+        &self.sites
+    }
+
+    /// The number of chains, and of draws in each.
+    pub fn shape(&self) -> [usize; 2] {
+        [self.chains, self.values.len() / dimension(&self.sites) / self.chains]
+    }
+
+    /// One draw as a flat vector. Draws are numbered chain after chain.
+    pub fn draw(&self, index: usize) -> &[f64] {
+        let dim = dimension(&self.sites);
+        &self.values[index * dim..][..dim]
+    }
+
+    /// A latent's draws: a row for each, chain after chain, and a column for each element.
+    pub fn draws(&self, name: &str) -> Result<Array> {
+        let site = self.sites.iter().find(|site| site.name == name);
+        let site = site.ok_or_else(|| {
+            rheplicant::Error::unknown("latent", name, self.sites.iter().map(|site| &site.name))
+        })?;
+        Ok(self.site_draws(site))
+    }
+
+    fn site_draws(&self, site: &Site) -> Array {
+        let [chains, draws] = self.shape();
+        Array::from_fn([chains * draws, site.range.len()], |draw, element| {
+            self.draw(draw)[site.range.start + element]
+        })
+    }
+
+    /// The most probable point that the engine saw.
+    pub fn best(&self) -> Values {
+        by_name(&self.sites, &self.best)
+    }
+
+    /// A statistic of the sampler for each draw, under ArviZ's name: `lp`, `diverging`, `energy`,
+    /// `acceptance_rate`, `step_size`, `tree_depth` or `n_steps`.
+    pub fn statistic(&self, name: &str) -> Option<&[f64]> {
+        self.statistics.get(name).map(Vec::as_slice)
+    }
+}

@@ -1,0 +1,150 @@
+//! What an engine needs of a posterior. Engines never see operators.
+
+use rheplicant::Stream;
+
+use crate::latent::{dimension, label};
+use crate::{Error, Factor, Result, Site};
+
+/// A log density over standard coordinates: unbounded, and of order 1 under the prior.
+pub trait Target: Sync {
+    /// The named parts of a point.
+    fn sites(&self) -> &[Site];
+
+    /// Working memory for one thread's evaluations.
+    fn evaluator(&self) -> Result<Box<dyn Evaluator + '_>>;
+
+    /// The length of a point.
+    fn dim(&self) -> usize {
+        dimension(self.sites())
+    }
+
+    /// The declared starting point.
+    fn start(&self) -> Vec<f64> {
+        vec![0.0; self.dim()]
+    }
+
+    /// A draw from the prior.
+    fn draw_prior(&self, stream: &mut Stream) -> Vec<f64> {
+        (0..self.dim()).map(|_| stream.normal()).collect()
+    }
+
+    /// Roughly the curvature that the prior gives each coordinate.
+    fn prior_precision(&self) -> Vec<f64> {
+        vec![1.0; self.dim()]
+    }
+
+    /// Roughly how many numbers one evaluation works on.
+    fn cost(&self) -> usize {
+        self.dim()
+    }
+
+    /// What makes the density at `point` not finite, if the target can tell.
+    fn explain(&self, _point: &[f64]) -> Option<String> {
+        None
+    }
+}
+
+/// One thread's view of a [`Target`].
+pub trait Evaluator: Send {
+    /// The log density at `point`; its gradient goes to `gradient`. A value that is not finite
+    /// rejects the point, while an error stops the run.
+    fn evaluate(&mut self, point: &[f64], gradient: &mut [f64]) -> Result<f64>;
+
+    /// A square root of the Fisher information at `point`, without the prior, if one is affordable.
+    fn curvature(&mut self, _point: &[f64]) -> Result<Option<Factor>> {
+        Ok(None)
+    }
+
+    /// Writes the physical values at `point`.
+    fn physical(&mut self, point: &[f64], values: &mut [f64]) -> Result<()> {
+        values.copy_from_slice(point);
+        Ok(())
+    }
+}
+
+/// A position with its log density and gradient.
+#[derive(Clone, Debug)]
+pub(crate) struct Point {
+    pub x: Vec<f64>,
+    pub gradient: Vec<f64>,
+    /// Minus infinity if the density or any part of its gradient is not finite.
+    pub value: f64,
+}
+
+impl Point {
+    pub fn new(evaluator: &mut dyn Evaluator, x: Vec<f64>) -> Result<Self> {
+        let mut point = Self { gradient: vec![0.0; x.len()], x, value: 0.0 };
+        point.update(evaluator).map(|()| point)
+    }
+
+    pub fn update(&mut self, evaluator: &mut dyn Evaluator) -> Result<()> {
+        let value = evaluator.evaluate(&self.x, &mut self.gradient)?;
+        let finite =
+            value.is_finite() && self.gradient.iter().fold(true, |all, g| all & g.is_finite());
+        self.value = if finite { value } else { f64::NEG_INFINITY };
+        Ok(())
+    }
+
+    /// The point `length` times `direction` further on.
+    pub fn moved(
+        &self,
+        evaluator: &mut dyn Evaluator,
+        direction: &[f64],
+        length: f64,
+    ) -> Result<Self> {
+        Self::new(evaluator, self.x.iter().zip(direction).map(|(x, d)| x + length * d).collect())
+    }
+
+    /// The first of up to 100 proposals that is finite.
+    pub fn first_finite(
+        evaluator: &mut dyn Evaluator,
+        mut propose: impl FnMut(usize) -> Vec<f64>,
+    ) -> Result<Option<Self>> {
+        let mut points = (0..100).map(|attempt| Self::new(evaluator, propose(attempt)));
+        points
+            .find(|point| point.as_ref().map_or(true, |point| point.value.is_finite()))
+            .transpose()
+    }
+}
+
+/// The error for a target that is not finite at or around `point`.
+pub(crate) fn no_start(target: &dyn Target, point: &[f64]) -> Error {
+    let from_gradient = || {
+        let mut gradient = vec![0.0; point.len()];
+        let value = target.evaluator().ok()?.evaluate(point, &mut gradient).ok()?;
+        Some(match gradient.iter().position(|g| !g.is_finite()) {
+            Some(index) => format!(
+                "the log density is {value} and its gradient by `{}` is {}",
+                label(target.sites(), index),
+                gradient[index]
+            ),
+            None => format!("the log density is {value}"),
+        })
+    };
+    Error::NoStart { cause: target.explain(point).or_else(from_gradient).unwrap_or_default() }
+}
+
+pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
+    // Four running sums, so that the additions need not wait for each other.
+    let ((a4, a_rest), (b4, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
+    let sums = a4
+        .iter()
+        .zip(b4)
+        .fold([0.0; 4], |sums, (a, b)| std::array::from_fn(|i| sums[i] + a[i] * b[i]));
+    a_rest
+        .iter()
+        .zip(b_rest)
+        .fold((sums[0] + sums[1]) + (sums[2] + sums[3]), |sum, (a, b)| sum + a * b)
+}
+
+/// `y += scale * x`.
+pub(crate) fn add_scaled(y: &mut [f64], scale: f64, x: &[f64]) {
+    y.iter_mut().zip(x).for_each(|(y, x)| *y += scale * x);
+}
+
+/// The largest absolute value, or NaN if there is one.
+pub(crate) fn largest(values: &[f64]) -> f64 {
+    values.iter().fold(0.0, |largest, value| {
+        if value.abs() > largest || value.is_nan() { value.abs() } else { largest }
+    })
+}

@@ -1,0 +1,10 @@
+//! The template of a signal path, and twins assembled on it.
+
+mod assembly;
+mod fold;
+mod place;
+mod template;
+
+pub use assembly::{Assembly, assemble};
+pub use place::At;
+pub use template::{Kind, Node, SignalGraph};

@@ -1,0 +1,82 @@
+//! The subcommands, and the options they share.
+
+mod check;
+mod run;
+mod simulate;
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use rheplicant::{Execution, device};
+
+pub use check::Check;
+pub use run::Run;
+pub use simulate::Simulate;
+
+use crate::experiment::{Experiment, Item};
+use crate::failure::{Failure, Result};
+
+#[derive(Args)]
+struct Input {
+    /// The experiment file (TOML)
+    file: PathBuf,
+    /// The seed of the simulation and of the sampler, in place of the file's
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Where to compute
+    #[arg(long, value_enum, default_value = "cpu")]
+    device: Device,
+    /// Change a setting of the file, as in --set twin.noise.sigma=1.5 (may be repeated)
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+#[derive(Args)]
+struct Fitting {
+    /// The data to fit, in place of the file's: delimited text or .npy
+    #[arg(long, value_name = "PATH")]
+    data: Option<PathBuf>,
+    /// The engine, in place of the file's: auto, exact, nuts or map
+    #[arg(long, value_name = "NAME")]
+    engine: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Device {
+    /// Compiled, on all cores
+    Cpu,
+    /// Not available in this version
+    Gpu,
+    /// Op by op on Burn's ndarray backend, for cross-checks
+    Ndarray,
+}
+
+impl Input {
+    fn document(&self) -> Result<Item> {
+        let mut document = Item::read(&self.file)?;
+        self.set.iter().try_for_each(|setting| document.set("--set", setting))?;
+        Ok(document)
+    }
+
+    fn load(&self, document: Item, data: Option<&Path>) -> Result<Experiment> {
+        let execution = match self.device {
+            Device::Cpu => Execution::Compiled,
+            Device::Ndarray => Execution::OpByOp(device::ndarray().map_err(Failure::new)?),
+            Device::Gpu => {
+                return Err(Failure::new("this version cannot run on a GPU; use --device cpu"));
+            }
+        };
+        Experiment::new(document, data, self.seed, execution)
+    }
+}
+
+impl Fitting {
+    fn load(&self, input: &Input) -> Result<Experiment> {
+        let mut document = input.document()?;
+        if let Some(engine) = &self.engine {
+            document.set("--engine", &format!("fit.engine={engine}"))?;
+        }
+        let file = crate::experiment::data_file(&document)?;
+        input.load(document, self.data.as_deref().or(file.as_deref()))
+    }
+}

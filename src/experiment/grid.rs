@@ -1,0 +1,77 @@
+//! The `[grid]` section, joined with the axes that a data file brings.
+
+use rheplicant::{Dimension, Grid, State, Switch, linspace};
+
+use super::document::{Item, Value};
+use crate::data::{Recording, read_array};
+use crate::failure::{Failure, Result};
+
+/// The most samples or channels: far more than a night, and few enough to hold.
+const MAX_AXIS: usize = 1 << 26;
+
+pub fn state(document: &Item, recording: Option<&Recording>) -> Result<State> {
+    let section =
+        document.optional("grid", |grid| grid.keys(&["time", "freq", "switch", "dwell"]))?;
+    let (place, entry) =
+        (section.unwrap_or(document), |key| section.and_then(|section| section.get(key)));
+    let time = entry("time").map(|item| axis(item, Dimension::Time)).transpose()?;
+    let freq = entry("freq").map(|item| axis(item, Dimension::Frequency)).transpose()?;
+    let planned_samples = time.as_ref().map(Vec::len);
+    let time = recording.and_then(|r| r.time.clone()).or(time).unwrap_or(vec![0.0]);
+    let freq = recording.and_then(|r| r.freq.clone()).or(freq);
+    let missing =
+        "there are no frequencies; add `freq` under [grid], or give data with a frequency column";
+    let grid = place.blame(Grid::new(time, freq.ok_or_else(|| place.error(missing))?))?;
+    let samples = grid.shape()[0];
+
+    let switch = match (recording.and_then(|r| r.switch.clone()), entry("switch")) {
+        (Some(recorded), _) => recorded,
+        (None, None) => return Ok(State::new(&grid)),
+        (None, Some(cycle)) => {
+            if let (Some(recording), Some(planned)) =
+                (recording, planned_samples.filter(|&planned| planned != samples))
+            {
+                let problem = format!(
+                    "it has {samples} samples where [grid] plans {planned}, so the switch cycle may not line up"
+                );
+                return Err(Failure::in_file(
+                    &recording.path,
+                    format!("{problem}; add a `switch` column, or correct grid.time"),
+                ));
+            }
+            let (names, dwell) =
+                (cycle.texts()?, place.optional("dwell", Item::whole::<usize>)?.unwrap_or(1));
+            if names.is_empty() || dwell == 0 {
+                return Err(cycle
+                    .expected("at least one position, held for a `dwell` of at least one sample"));
+            }
+            Switch::new((0..samples).map(|sample| names[sample / dwell % names.len()]))
+        }
+    };
+    place.blame(State::new(&grid).with_switch(None, switch))
+}
+
+fn axis(item: &Item, unit: Dimension) -> Result<Vec<f64>> {
+    let Value::Table(_) = item.value else { return item.list(Some(unit)) };
+    if let Some(file) = item.get("file") {
+        item.keys(&["file", "column"])?;
+        return Ok(read_array(&file.file()?, item.optional("column", Item::text)?, Some(unit))?
+            .into_values());
+    }
+    item.keys(&["from", "to", "step", "count", "file"])?;
+    let quantity = |key| item.optional(key, |entry| entry.quantity(Some(unit)));
+    let count: usize = item.require("count")?.whole()?;
+    if !(1..=MAX_AXIS).contains(&count) {
+        return Err(item.require("count")?.expected(&format!("a count between 1 and {MAX_AXIS}")));
+    }
+    let from = if unit == Dimension::Time {
+        quantity("from")?.unwrap_or(0.0)
+    } else {
+        item.require("from")?.quantity(Some(unit))?
+    };
+    match (quantity("to")?, quantity("step")?) {
+        (Some(to), None) => Ok(linspace(from, to, count)),
+        (None, Some(step)) => Ok((0..count).map(|index| from + step * index as f64).collect()),
+        _ => Err(item.expected("one of `to` and `step`")),
+    }
+}

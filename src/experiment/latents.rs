@@ -1,0 +1,115 @@
+//! The `[latents]` section.
+
+use rheplicant::{AnyOperator, Dimension, Grid, Shape, var};
+use rheplicant_infer::{Latent, ModelBuilder, Prior};
+
+use super::document::{Item, Value};
+use super::twin::unit_of;
+use super::values::{Axis, unit_problem};
+use crate::failure::Result;
+
+pub fn declare(
+    mut builder: ModelBuilder,
+    section: &Item,
+    twin: &AnyOperator,
+    grid: &Grid,
+) -> Result<ModelBuilder> {
+    for (name, item) in section.entries()? {
+        item.keys(&["prior", "into", "bind", "init", "size", "linear"])?;
+        if ["t", "x", "freq", "pi"].contains(&&**name) {
+            return Err(item.error("formulas already use this name; choose another"));
+        }
+        let targets = item.optional("into", Item::texts)?.unwrap_or_default();
+        let parameter = |path: &&str| item.require("into")?.blame(twin.parameter(path));
+        let target_shape = targets
+            .iter()
+            .map(parameter)
+            .collect::<Result<Vec<_>>>()?
+            .first()
+            .map(|value| value.shape());
+        let unit = targets.first().map(|path| unit_of(path.rsplit('.').next().unwrap_or(path)));
+        let shape = item.optional("size", |size| shape(size, grid))?.or(target_shape);
+        builder = builder.latent(name, latent(item, shape, unit, grid)?);
+        if !targets.is_empty() {
+            builder = builder.tie(targets, var(name));
+        }
+        for (path, formula) in item.optional("bind", bindings)?.unwrap_or_default() {
+            formula.blame(twin.resolve(&path))?;
+            builder = builder.bind(&path, formula.formula()?);
+        }
+    }
+    Ok(builder)
+}
+
+/// `unit` is that of the parameter that the latent goes straight into, if there is one.
+fn latent(
+    item: &Item,
+    shape: Option<Shape>,
+    unit: Option<Option<Dimension>>,
+    grid: &Grid,
+) -> Result<Latent> {
+    let prior = item.optional("prior", |text| {
+        let prior: Prior = text.blame(text.text()?.parse())?;
+        let problem = unit
+            .filter(|_| prior.has_units_of_value())
+            .and_then(|unit| prior.args().iter().find_map(|arg| unit_problem(arg, unit)));
+        problem.map_or(Ok(prior), |problem| Err(text.error(problem)))
+    })?;
+    let mut latent = prior.map_or_else(Latent::unconstrained, Latent::new);
+    if let Some(init) = item.get("init") {
+        let written = init.each().first().and_then(|first| first.formula().ok()?.dimension());
+        let axis = if shape.is_some_and(|shape| shape[0] > 1) { Axis::Time } else { Axis::Freq };
+        latent =
+            latent.init(init.blame(init.values(grid, unit.unwrap_or(written), axis)?.to_array())?);
+    }
+    if let Some(shape) = shape {
+        latent = latent.shape(shape);
+    }
+    Ok(if item.optional("linear", Item::boolean)? == Some(true) { latent.linear() } else { latent })
+}
+
+fn shape(size: &Item, grid: &Grid) -> Result<Shape> {
+    let [samples, channels] = grid.shape();
+    match (&size.value, size.each()) {
+        (Value::Text(_), _) => size.choice(&[("freq", [1, channels]), ("time", [samples, 1])]),
+        (_, [count]) => Ok([1, count.whole()?]),
+        (_, [rows, columns]) => Ok([rows.whole()?, columns.whole()?]),
+        _ => Err(size.expected("a count, [rows, columns], \"freq\" or \"time\"")),
+    }
+}
+
+/// Each path with its formula. TOML nests a dotted key unless it is quoted, and both are meant alike.
+fn bindings(table: &Item) -> Result<Vec<(String, &Item)>> {
+    let mut found = Vec::new();
+    for (key, item) in table.entries()? {
+        match item.value {
+            Value::Table(_) => found.extend(
+                bindings(item)?.into_iter().map(|(rest, item)| (format!("{key}.{rest}"), item)),
+            ),
+            _ => found.push((key.clone(), item)),
+        }
+    }
+    Ok(found)
+}
+
+/// The last declaration that sets the parameter at `path`.
+pub fn binder<'a>(section: &'a Item, twin: &AnyOperator, path: &str) -> Option<&'a Item> {
+    let sets = |item: &&Item| {
+        let direct = item
+            .optional("into", Item::texts)
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+            .into_iter()
+            .map(String::from);
+        let derived = item
+            .optional("bind", bindings)
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+            .into_iter()
+            .map(|(path, _)| path);
+        direct.chain(derived).any(|own| twin.resolve(&own).is_ok_and(|own| path.starts_with(&own)))
+    };
+    section.entries().ok()?.values().rfind(sets)
+}

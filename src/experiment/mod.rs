@@ -1,0 +1,205 @@
+//! An experiment file, turned into the library's twin, model and engine.
+
+mod document;
+mod engine;
+mod grid;
+mod latents;
+mod noise;
+mod twin;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+use rheplicant::{Assembly, Dimension, Execution, Key, Operator, Simulator, State};
+use rheplicant_infer::{Error, Model, Values};
+
+pub use document::Item;
+use engine::Choice;
+
+use crate::data::{Column, Recording, Request, Role};
+use crate::failure::{Failure, Result};
+
+pub struct Experiment {
+    document: Item,
+    pub seed: u64,
+    pub state: State,
+    pub twin: Assembly,
+    recording: Option<Recording>,
+    execution: Execution,
+}
+
+/// The data file that the experiment itself names.
+pub fn data_file(document: &Item) -> Result<Option<PathBuf>> {
+    document.get("data").and_then(|data| data.get("file")).map(Item::file).transpose()
+}
+
+impl Experiment {
+    pub fn new(
+        document: Item,
+        data: Option<&Path>,
+        seed: Option<u64>,
+        execution: Execution,
+    ) -> Result<Self> {
+        document.keys(&["seed", "grid", "twin", "data", "latents", "fit"])?;
+        document.optional("fit", |fit| fit.keys(&engine::KEYS))?;
+        let seed = seed.or(document.optional("seed", Item::whole)?).unwrap_or(0);
+        let request = document.optional("data", request)?.unwrap_or_default();
+        let recording = data.map(|path| Recording::read(path, &request)).transpose()?;
+        let state = grid::state(&document, recording.as_ref())?;
+        let recording = recording
+            .map(|recording| recording.fitted_to(state.grid().shape(), &request))
+            .transpose()?;
+        let twin = twin::twin(document.require("twin")?, state.grid())?;
+        Ok(Self { document, seed, state, twin, recording, execution })
+    }
+
+    /// The key of a simulated night. The first is the seed's own, and no other use shares a key.
+    pub fn night_key(&self, night: u32) -> Key {
+        let key = Key::new(self.seed);
+        if night == 0 { key } else { key.child(3).child(night.into()) }
+    }
+
+    pub fn fit_key(&self) -> Key {
+        Key::new(self.seed).child(2)
+    }
+
+    pub fn simulator(&self) -> Result<Simulator> {
+        Simulator::with_execution(&self.twin, &self.state, &self.execution)
+            .map_err(|error| self.locate(error.into()))
+    }
+
+    pub fn has_latents(&self) -> bool {
+        self.document.get("latents").is_some()
+    }
+
+    pub fn engine(&self) -> Result<Choice> {
+        Choice::read(self.document.get("fit"))
+    }
+
+    /// The model of the recorded data, or else of a simulation.
+    pub fn model(&self) -> Result<Model> {
+        let (twin, noise) =
+            noise::noise(&self.document, &self.twin, self.state.grid(), self.recording.as_ref())?;
+        let builder = Model::builder(twin.clone(), &self.state).execution(self.execution.clone());
+        let builder = latents::declare(
+            builder,
+            self.document.require("latents")?,
+            &twin.erase(),
+            self.state.grid(),
+        )?;
+        let data = match &self.recording {
+            Some(recording) => recording.values.clone(),
+            None => self
+                .simulator()?
+                .run(self.night_key(0))
+                .map_err(|error| self.locate(error.into()))?,
+        };
+        builder.observe(data, noise).build().map_err(|error| self.locate(error))
+    }
+
+    /// What a simulation used for each latent that goes straight into a parameter.
+    pub fn truth(&self) -> Result<Values> {
+        let (twin, mut truth) = (self.twin.clone().erase(), Values::new());
+        for (name, item) in
+            self.document.require("latents")?.entries()?.iter().filter(|_| self.recording.is_none())
+        {
+            let path = item.optional("into", Item::texts)?.and_then(|paths| paths.first().copied());
+            truth.extend(path.and_then(|path| Some((name.clone(), twin.parameter(path).ok()?))));
+        }
+        Ok(truth)
+    }
+
+    pub fn describe_data(&self) -> String {
+        let [samples, channels] = self.state.grid().shape();
+        match &self.recording {
+            Some(recording) => {
+                format!("Data: {samples} x {channels}, from {}", recording.path.display())
+            }
+            None => format!("Data: {samples} x {channels}, simulated with seed {}", self.seed),
+        }
+    }
+
+    /// Points a library's error at the part of the experiment that it is about.
+    pub fn locate(&self, error: Error) -> Failure {
+        let document = &self.document;
+        let place = match &error {
+            Error::Latent { latent, .. }
+            | Error::Unused(latent)
+            | Error::BadName(latent)
+            | Error::NoPrior(latent)
+            | Error::NotGaussian(latent) => document.nearest(&["latents", latent]),
+            Error::Binding { target, .. } | Error::BoundTwice(target) => {
+                let section = document.nearest(&["latents"]);
+                latents::binder(section, &self.twin.clone().erase(), target).unwrap_or(section)
+            }
+            Error::BadData { .. } if let Some(recording) = &self.recording => {
+                return Failure::in_file(&recording.path, error);
+            }
+            Error::Stochastic(_) => {
+                return document
+                    .nearest(&["fit"])
+                    .error(format!("{error}: add without = [\"noise\"] under [fit]"));
+            }
+            Error::Twin(inner) => match (inner.node(), inner.cause()) {
+                (
+                    _,
+                    rheplicant::Error::SwitchPosition { .. } | rheplicant::Error::MissingSwitch(_),
+                ) => document.nearest(&["grid", "switch"]),
+                (Some(node), cause) => {
+                    let key = match cause {
+                        rheplicant::Error::Shape { name, .. }
+                        | rheplicant::Error::Setting { name, .. } => name,
+                        _ => "",
+                    };
+                    document.nearest(&[
+                        "twin",
+                        node.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('_'),
+                        key,
+                    ])
+                }
+                (None, rheplicant::Error::MissingData) => document.nearest(&["twin"]),
+                (None, rheplicant::Error::Setting { name, .. }) => document.nearest(&["fit", name]),
+                (None, _) => document.nearest(&["fit"]),
+            },
+            Error::NotConverged { .. } => document.nearest(&["fit", "cg"]),
+            Error::StageNoise { .. } | Error::VaryingNoise(_) => document.nearest(&["fit"]),
+            _ => document.nearest(&["latents"]),
+        };
+        place.error(error)
+    }
+}
+
+/// The `[data]` section: how to read a data file.
+fn request(section: &Item) -> Result<Request> {
+    section.keys(&["file", "columns", "units", "flags", "weights"])?;
+    let columns = section.optional("columns", |columns| columns.keys(&Role::ALL.map(Role::key)))?;
+    let with_units: Vec<_> =
+        Role::ALL.into_iter().filter(|role| role.dimension().is_some()).map(Role::key).collect();
+    let units = section.optional("units", |units| units.keys(&with_units))?;
+    let size = |item: &Item, wanted: Option<Dimension>| match item
+        .blame(rheplicant::unit(item.text()?))?
+    {
+        (size, found) if Some(found) == wanted => Ok(size),
+        _ => {
+            Err(item.expected(&format!("a unit such as {}", wanted.map_or("", Dimension::symbol))))
+        }
+    };
+    let column = |role: Role| {
+        let name = columns
+            .and_then(|columns| columns.get(role.key()))
+            .map(Item::text)
+            .transpose()?
+            .map(String::from);
+        let unit = units
+            .and_then(|units| units.get(role.key()))
+            .map(|item| size(item, role.dimension()))
+            .transpose()?;
+        Ok(Column { role, name, unit })
+    };
+    let columns = Role::ALL.into_iter().map(column).collect::<Result<_>>()?;
+    Ok(Request {
+        columns,
+        flags: section.optional("flags", Item::file)?,
+        weights: section.optional("weights", Item::file)?,
+    })
+}

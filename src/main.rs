@@ -1,0 +1,46 @@
+//! The `rheplicant` command: simulates and fits the twin that an experiment file describes.
+
+mod commands;
+mod data;
+mod experiment;
+mod failure;
+mod output;
+mod progress;
+mod summary_file;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Simulate and fit differentiable digital twins of radio telescopes.
+///
+/// Exit status: 0 for a trustworthy result, 2 for bad input or a refused model, 3 when results were
+/// written but their diagnostics fail.
+#[derive(Parser)]
+#[command(name = "rheplicant", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Fit the data, or a simulation when the experiment has none
+    Run(commands::Run),
+    /// Write simulated waterfalls as NumPy files
+    Simulate(commands::Simulate),
+    /// Validate an experiment, and say how it would be fitted
+    Check(commands::Check),
+}
+
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Run(command) => command.execute(),
+        Command::Simulate(command) => command.execute(),
+        Command::Check(command) => command.execute(),
+    };
+    result.unwrap_or_else(|failure| {
+        failure.report();
+        ExitCode::from(2)
+    })
+}
