@@ -108,11 +108,9 @@ impl Stream {
     }
 
     fn fill(&mut self, draw: Draw, values: &mut [f64]) {
-        pulp::Arch::new().dispatch(
-            #[inline(always)]
-            || random::fill(draw, self.words, self.counter, values),
-        );
+        let first = self.counter;
         self.counter += values.len() as u64;
+        pulp::Arch::new().dispatch(random::Fill { draw, key: self.words, first, values });
     }
 
     fn bits(&mut self) -> u64 {

@@ -161,38 +161,48 @@ impl Kernel {
     /// As for `run`, and no other thread may use this scratch or these tiles.
     #[inline(never)]
     unsafe fn run_block(&self, arch: pulp::Arch, buffers: Buffers, share: Option<Range<usize>>) {
-        let ([height, width], [rows, columns]) = (self.space, self.tile);
+        arch.dispatch(Block { kernel: self, buffers, share });
+    }
+}
+
+/// The arguments of `run_block`, which alone makes one. A closure would do the same, but is not
+/// reliably inlined into the function that pulp compiles for each instruction set.
+struct Block<'a> {
+    kernel: &'a Kernel,
+    buffers: Buffers<'a>,
+    share: Option<Range<usize>>,
+}
+
+impl pulp::WithSimd for Block<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: pulp::Simd>(self, _: S) {
+        let Self { kernel, buffers, share } = self;
+        let ([height, width], [rows, columns]) = (kernel.space, kernel.tile);
         let (mut row, mut column, mut left) = share.map_or((0, 0, usize::MAX), |share| {
             let across = width.div_ceil(columns);
             (share.start / across * rows, share.start % across * columns, share.len())
         });
-        arch.dispatch(
-            #[inline(always)]
-            || {
-                for &(partial, _, len) in &self.sums {
-                    // SAFETY: the plan gives each sum `len` values of its own.
-                    unsafe { slice::from_raw_parts_mut(buffers.address(partial), len) }.fill(0.0);
-                }
-                while left > 0 && row < height {
-                    let tile = Tile {
-                        row,
-                        column,
-                        rows: rows.min(height - row),
-                        columns: columns.min(width - column),
-                    };
-                    for instruction in &self.instructions {
-                        // SAFETY: the tile lies inside the space that the instruction was encoded for.
-                        unsafe { instruction.run(buffers, tile, width) };
-                    }
-                    (row, column) = if column + columns < width {
-                        (row, column + columns)
-                    } else {
-                        (row + rows, 0)
-                    };
-                    left -= 1;
-                }
-            },
-        );
+        for &(partial, _, len) in &kernel.sums {
+            // SAFETY: the plan gives each sum `len` values of its own.
+            unsafe { slice::from_raw_parts_mut(buffers.address(partial), len) }.fill(0.0);
+        }
+        while left > 0 && row < height {
+            let tile = Tile {
+                row,
+                column,
+                rows: rows.min(height - row),
+                columns: columns.min(width - column),
+            };
+            for instruction in &kernel.instructions {
+                // SAFETY: the tile lies inside the space that the instruction was encoded for.
+                unsafe { instruction.run(buffers, tile, width) };
+            }
+            (row, column) =
+                if column + columns < width { (row, column + columns) } else { (row + rows, 0) };
+            left -= 1;
+        }
     }
 }
 

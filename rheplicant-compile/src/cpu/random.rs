@@ -43,6 +43,23 @@ pub(crate) fn unit(bits: u64) -> f64 {
     f64::from_bits((bits >> 12) | 1f64.to_bits()) - 1.0
 }
 
+/// A call of [`fill`], to be compiled for each instruction set.
+pub(crate) struct Fill<'a> {
+    pub draw: Draw,
+    pub key: [u32; 2],
+    pub first: u64,
+    pub values: &'a mut [f64],
+}
+
+impl pulp::WithSimd for Fill<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: pulp::Simd>(self, _: S) {
+        fill(self.draw, self.key, self.first, self.values);
+    }
+}
+
 /// Writes the draws numbered from `first`.
 #[inline(always)]
 pub(crate) fn fill(draw: Draw, key: [u32; 2], first: u64, values: &mut [f64]) {
