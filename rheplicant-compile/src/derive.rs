@@ -103,7 +103,7 @@ impl Replay<'_> {
         for (id, _) in needed(&self.b.nodes, &[y]).into_iter().enumerate().filter(|&(_, is)| is) {
             let node = self.b.nodes[id].clone();
             let carriers = match node.op {
-                Op::Random(..) => &[][..],
+                Op::Child(_) | Op::Random(_) => &[][..],
                 Op::Unary(op) if op.is_flat() => &[],
                 Op::Choose(_) => &node.args[2..],
                 _ => &node.args,
@@ -169,7 +169,7 @@ impl Replay<'_> {
             }
             Op::Sum => (0..2).filter(|&axis| node.shape[axis] == 1).fold(arg(0), B::float_sum_dim),
             Op::MatMul => B::float_matmul(arg(0), arg(1)),
-            Op::Input(_) | Op::Constant(_) | Op::Scalar(_) | Op::Random(..) => {
+            Op::Input(_) | Op::Constant(_) | Op::Scalar(_) | Op::Child(_) | Op::Random(_) => {
                 unreachable!("no argument carries a gradient to a leaf")
             }
         }

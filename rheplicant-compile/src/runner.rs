@@ -6,7 +6,7 @@ use std::sync::Arc;
 use burn::tensor::{Device, Tensor};
 
 use crate::array::{Array, size};
-use crate::cpu::{Machine, Plan};
+use crate::cpu::{Machine, Plan, zeros};
 use crate::{Error, Function};
 
 /// The working memory for one thread's calls of a [`Function`].
@@ -96,7 +96,7 @@ impl<E: From<Error> + Display + 'static> Runner<E> {
     /// [`run`](Self::run) into new arrays.
     pub fn evaluate(&mut self, inputs: &[&[f64]]) -> Result<Vec<Array>, E> {
         let shapes = self.function.outputs().to_vec();
-        let mut values: Vec<_> = shapes.iter().map(|&shape| vec![0.0; size(shape)]).collect();
+        let mut values: Vec<_> = shapes.iter().map(|&shape| zeros(size(shape))).collect();
         self.run(inputs, &mut values.iter_mut().map(Vec::as_mut_slice).collect::<Vec<_>>())?;
         Ok(values
             .into_iter()

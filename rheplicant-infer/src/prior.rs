@@ -119,18 +119,18 @@ impl FromStr for Prior {
 }
 
 impl Family {
-    /// The log density of each standard coordinate. It is the same whatever the arguments.
+    /// The log density of standard coordinates, summed. It is the same whatever the arguments.
     pub fn standard_density(self, u: &Field) -> Field {
-        match self {
-            Normal | LogNormal => u.square() * -0.5 - 0.5 * TAU.ln(),
-            HalfNormal => {
-                (u.exp() * HALF_NORMAL_MEDIAN).square() * -0.5
-                    + u
-                    + ((2.0 / PI).sqrt() * HALF_NORMAL_MEDIAN).ln()
-            }
-            Exponential => u - u.exp() * LN_2 + LN_2.ln(),
-            Uniform | LogUniform => -(-u).softplus() * 2.0 - u,
-        }
+        let (varying, constant) = match self {
+            Normal | LogNormal => (u.square() * -0.5, -0.5 * TAU.ln()),
+            HalfNormal => (
+                (u.exp() * HALF_NORMAL_MEDIAN).square() * -0.5 + u,
+                ((2.0 / PI).sqrt() * HALF_NORMAL_MEDIAN).ln(),
+            ),
+            Exponential => (u - u.exp() * LN_2, LN_2.ln()),
+            Uniform | LogUniform => ((-u).softplus() * -2.0 - u, 0.0),
+        };
+        varying.sum() + constant * u.shape().iter().product::<usize>() as f64
     }
 
     /// A standard coordinate drawn from the prior.
@@ -177,19 +177,18 @@ impl Distribution {
         }
     }
 
-    /// The log density of each element, which must lie in the support.
+    /// The log density, summed over elements that must lie in the support.
     pub fn density(&self, x: &Field) -> Field {
         let (a, b) = self.ends();
-        let gaussian = || Normal.standard_density(&self.standard(x)) - b.ln();
-        let density = match self.family {
-            Normal => gaussian(),
-            LogNormal => gaussian() - x.ln(),
-            HalfNormal => Normal.standard_density(&(x / a)) + (2.0 / a).ln(),
-            Exponential => a.ln() - a * x,
-            Uniform => -(b - a).ln(),
-            LogUniform => -(x * (b / a).ln()).ln(),
-        };
-        density.expand(x.shape())
+        let total = |each: Field| each.expand(x.shape()).sum();
+        match self.family {
+            Normal => Normal.standard_density(&self.standard(x)) - total(b.ln()),
+            LogNormal => Normal.standard_density(&self.standard(x)) - total((b * x).ln()),
+            HalfNormal => Normal.standard_density(&(x / a)) + total((2.0 / a).ln()),
+            Exponential => total(a.ln() - a * x),
+            Uniform => -total((b - a).ln()),
+            LogUniform => -total((x * (b / a).ln()).ln()),
+        }
     }
 
     /// Refuses arguments that make no distribution.

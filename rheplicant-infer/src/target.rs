@@ -144,7 +144,6 @@ pub(crate) fn add_scaled(y: &mut [f64], scale: f64, x: &[f64]) {
 
 /// The largest absolute value, or NaN if there is one.
 pub(crate) fn largest(values: &[f64]) -> f64 {
-    values.iter().fold(0.0, |largest, value| {
-        if value.abs() > largest || value.is_nan() { value.abs() } else { largest }
-    })
+    // The bits of a magnitude sort as it does, with NaN above infinity, and this vectorises.
+    f64::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0))
 }

@@ -13,13 +13,22 @@ const FRAC_PI_2_REST: [f64; 2] = [6.123233995736766e-17, -1.4973849048591698e-33
 /// The largest argument that [`sine`] reduces accurately.
 pub(super) const SINE_LIMIT: f64 = 1e9;
 
+/// A polynomial by Horner's rule, in several interleaved chains that need not wait for each other.
 #[inline(always)]
 pub(super) fn horner<const N: usize>(coefficients: &[f64; N], x: f64) -> f64 {
-    let mut sum = coefficients[N - 1];
-    for i in 1..N {
-        sum = sum.mul_add(x, coefficients[N - 1 - i]);
+    let chains = if N > 16 { 4 } else { 2 };
+    let step = if N > 16 { (x * x) * (x * x) } else { x * x };
+    let mut sums = [0.0; 4];
+    for i in 0..N {
+        let k = N - 1 - i;
+        sums[k % chains] = if i < chains {
+            coefficients[k]
+        } else {
+            sums[k % chains].mul_add(step, coefficients[k])
+        };
     }
-    sum
+    let upper = if N > 16 { sums[3].mul_add(x, sums[2]).mul_add(x, sums[1]) } else { sums[1] };
+    upper.mul_add(x, sums[0])
 }
 
 /// `sign^k / (first + k step)!` for each k.
@@ -77,6 +86,17 @@ pub(super) fn tanh(x: f64) -> f64 {
 
 #[inline(always)]
 pub(super) fn ln(x: f64) -> f64 {
+    let subnormal = x < f64::MIN_POSITIVE;
+    let (scaled, shift) = if subnormal { (x * power_of_two(54), 54) } else { (x, 0) };
+    let value = ln_normal(scaled, shift);
+    let edge = if x < 0.0 { f64::NAN } else { x };
+    let edge = if x == 0.0 { f64::NEG_INFINITY } else { edge };
+    if (x > 0.0) & (x < f64::INFINITY) { value } else { edge }
+}
+
+/// `ln(x / 2^shift)`, for a positive `x` that is neither subnormal nor infinite.
+#[inline(always)]
+pub(super) fn ln_normal(x: f64, shift: i64) -> f64 {
     const TERMS: [f64; 10] = {
         let (mut terms, mut k) = ([0.0; 10], 0);
         while k < terms.len() {
@@ -85,18 +105,14 @@ pub(super) fn ln(x: f64) -> f64 {
         }
         terms
     };
-    let subnormal = x < f64::MIN_POSITIVE;
-    let bits = if subnormal { x * power_of_two(54) } else { x }.to_bits() as i64;
+    let bits = x.to_bits() as i64;
     let exponent = bits.wrapping_sub(FRAC_1_SQRT_2.to_bits() as i64) >> 52;
     let f = f64::from_bits(bits.wrapping_sub(exponent << 52) as u64) - 1.0;
-    let k = f64::from(exponent as i32) - if subnormal { 54.0 } else { 0.0 };
+    let k = f64::from_bits(ROUND.to_bits().wrapping_add_signed(exponent - shift)) - ROUND;
     // ln(1 + f) = 2 atanh(s), and 2 s = f - s f.
     let s = f / (2.0 + f);
     let rest = (s * s).mul_add(horner(&TERMS, s * s), -f);
-    let value = k.mul_add(LN_2, f + s.mul_add(rest, k * LN_2_REST));
-    let edge = if x < 0.0 { f64::NAN } else { x };
-    let edge = if x == 0.0 { f64::NEG_INFINITY } else { edge };
-    if (x > 0.0) & (x < f64::INFINITY) { value } else { edge }
+    k.mul_add(LN_2, f + s.mul_add(rest, k * LN_2_REST))
 }
 
 #[inline(always)]

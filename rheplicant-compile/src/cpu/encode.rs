@@ -1,12 +1,12 @@
 //! Turns one group of fused nodes into instructions over tiles.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::kernel::{Action, Instruction, Kernel, Operand, SCRATCH};
 use super::plan::{LINE, Memory, Place};
 use super::schedule::{Group, Role, WIDE, role};
 use crate::array::{Shape, size};
-use crate::program::{Binary, Id, Indices, Op};
+use crate::program::{Binary, Id, Op};
 
 /// Values in a tile. A handful of tiles must fit the first-level cache together.
 const TILE: usize = 512;
@@ -31,16 +31,22 @@ pub(super) fn encode(memory: &Memory, group: &Group, space: Shape) -> Kernel {
         .for_each(|&arg| *uses.entry(arg).or_default() += 1);
     let sums: Vec<Id> =
         group.nodes.iter().copied().filter(|&id| role(nodes, id) == Role::Reduce).collect();
-    // A product that only feeds one sum is formed as it is summed.
-    let merged: Vec<Id> = sums
+    // A product whose only use is to be added to something is formed in that addition.
+    let mergeable = |arg: &Id| {
+        nodes[*arg].op == Op::Binary(Binary::Mul)
+            && uses[arg] == 1
+            && group.nodes.binary_search(arg).is_ok()
+            && !group.stored.contains(arg)
+    };
+    let adds = |&id: &Id| {
+        sums.contains(&id) || matches!(nodes[id].op, Op::Binary(Binary::Add | Binary::Sub))
+    };
+    let merged: HashSet<Id> = group
+        .nodes
         .iter()
-        .map(|&id| nodes[id].args[0])
-        .filter(|arg| {
-            nodes[*arg].op == Op::Binary(Binary::Mul)
-                && uses[arg] == 1
-                && group.nodes.contains(arg)
-                && !group.stored.contains(arg)
-        })
+        .copied()
+        .filter(adds)
+        .filter_map(|id| nodes[id].args.iter().copied().find(mergeable))
         .collect();
 
     // The blocks depend on the shapes alone, so the thread count never changes the order of a sum.
@@ -54,8 +60,15 @@ pub(super) fn encode(memory: &Memory, group: &Group, space: Shape) -> Kernel {
         .min(size(space) / (16 * partial_len.max(TILE / 8)))
         .clamp(1, MAX_BLOCKS);
 
-    let kernel =
-        Kernel { space, tile, blocks, scratch_len: 0, instructions: Vec::new(), sums: Vec::new() };
+    let kernel = Kernel {
+        space,
+        tile,
+        blocks,
+        scratch_len: 0,
+        instructions: Vec::new(),
+        tables: Vec::new(),
+        sums: Vec::new(),
+    };
     let mut encoder = Encoder {
         memory,
         kernel,
@@ -69,7 +82,10 @@ pub(super) fn encode(memory: &Memory, group: &Group, space: Shape) -> Kernel {
         match role(nodes, id) {
             Role::Reduce => encoder.sum(id, merged.contains(&nodes[id].args[0])),
             Role::View => encoder.view(id, stored),
-            _ => encoder.map(id, stored),
+            _ => match nodes[id].args.iter().position(|arg| merged.contains(arg)) {
+                Some(product) => encoder.multiply_add(id, product, stored),
+                None => encoder.map(id, stored),
+            },
         }
     }
     encoder.kernel
@@ -90,9 +106,9 @@ impl Encoder<'_> {
     fn map(&mut self, id: Id, stored: bool) {
         let node = &self.memory.nodes[id];
         let (action, args) = match &node.op {
-            Op::Random(draw, path) => {
+            Op::Random(draw) => {
                 let key = Operand::fixed(self.memory.array(node.args[0]).0);
-                (Action::Random(*draw, path.clone()), vec![key])
+                (Action::Random(*draw), vec![key])
             }
             Op::Unary(op) => (Action::Unary(*op), self.read(&node.args)),
             Op::Binary(op) => (Action::Binary(*op), self.read(&node.args)),
@@ -104,10 +120,24 @@ impl Encoder<'_> {
         self.release(&node.args);
     }
 
+    /// A sum or difference whose argument at position `product` has been merged into it.
+    fn multiply_add(&mut self, id: Id, product: usize, stored: bool) {
+        let node = &self.memory.nodes[id];
+        let terms =
+            [&self.memory.nodes[node.args[product]].args[..], &[node.args[1 - product]]].concat();
+        let negated =
+            [product == 1, product == 0].map(|second| second && node.op == Op::Binary(Binary::Sub));
+        let args = self.read(&terms);
+        let out = self.destination(id, stored);
+        self.kernel.instructions.push(Instruction::new(Action::MultiplyAdd(negated), out, &args));
+        self.release(&terms);
+    }
+
     fn view(&mut self, id: Id, stored: bool) {
         let node = &self.memory.nodes[id];
         let (place, shape) = self.memory.array(node.args[0]);
-        self.load(id, Operand::strided(place, shape, row_indices(&node.op)), stored);
+        let rows = self.rows(&node.op);
+        self.load(id, Operand::strided(place, shape, rows), stored);
     }
 
     fn sum(&mut self, id: Id, merged: bool) {
@@ -121,7 +151,7 @@ impl Encoder<'_> {
         };
         self.kernel.sums.push((partial, place, size(shape)));
         let action = if merged { Action::SumProducts } else { Action::Sum };
-        let out = Operand::strided(partial, shape, row_indices(&node.op));
+        let out = Operand::strided(partial, shape, self.rows(&node.op));
         self.kernel.instructions.push(Instruction::new(action, out, &args));
         self.release(terms);
     }
@@ -129,12 +159,12 @@ impl Encoder<'_> {
     /// Makes `source` the value of `id`: in place if a tile can read it so, else through a copy.
     fn load(&mut self, id: Id, source: Operand, stored: bool) {
         let [rows, columns] = self.kernel.tile;
-        let contiguous = source.row_stride == columns && (source.each || columns == 1);
+        let contiguous = source.row_stride as usize == columns && (source.each || columns == 1);
         let direct = rows == 1
-            || (source.rows.is_none() && (contiguous || (source.row_stride == 0 && !source.each)));
+            || (source.table.is_none() && (contiguous || (source.row_stride == 0 && !source.each)));
         if direct && !stored {
             let each = source.each || (rows > 1 && contiguous);
-            self.values.insert(id, Operand { each, ..source });
+            self.values.insert(id, source.with_each(each));
         } else {
             let out = self.destination(id, stored);
             self.kernel.instructions.push(Instruction::new(Action::Load, out, &[source]));
@@ -147,7 +177,7 @@ impl Encoder<'_> {
                 let (place, shape) = self.memory.array(arg);
                 self.load(arg, Operand::strided(place, shape, None), false);
             }
-            self.values[&arg].clone()
+            self.values[&arg]
         };
         args.iter().map(read).collect()
     }
@@ -155,13 +185,13 @@ impl Encoder<'_> {
     fn destination(&mut self, id: Id, stored: bool) -> Operand {
         let operand = if stored {
             let (place, shape) = self.memory.array(id);
-            Operand { each: true, ..Operand::strided(place, shape, None) }
+            Operand::strided(place, shape, None).with_each(true)
         } else {
             let offset = self.free.pop().unwrap_or_else(|| self.reserve(size(self.kernel.tile)));
             self.registers.insert(id, offset);
             Operand::register(offset)
         };
-        self.values.insert(id, operand.clone());
+        self.values.insert(id, operand);
         operand
     }
 
@@ -180,11 +210,10 @@ impl Encoder<'_> {
         self.kernel.scratch_len += len.next_multiple_of(LINE);
         offset
     }
-}
 
-fn row_indices(op: &Op) -> Option<Indices> {
-    match op {
-        Op::Gather(_, indices) | Op::Scatter(_, indices) => Some(indices.clone()),
-        _ => None,
+    fn rows(&mut self, op: &Op) -> Option<u16> {
+        let (Op::Gather(_, indices) | Op::Scatter(_, indices)) = op else { return None };
+        self.kernel.tables.push(indices.clone());
+        Some((self.kernel.tables.len() - 1).try_into().expect("a kernel has under 65,536 gathers"))
     }
 }

@@ -3,7 +3,6 @@
 
 use std::ops::Range;
 use std::slice;
-use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -14,7 +13,7 @@ use crate::array::Shape;
 use crate::program::{Binary, Compare, Draw, Indices, Unary};
 
 /// The buffer that each block has to itself, for its registers and partial sums.
-pub(super) const SCRATCH: usize = usize::MAX;
+pub(super) const SCRATCH: usize = u32::MAX as usize;
 
 /// The start of a buffer.
 #[derive(Clone, Copy)]
@@ -42,14 +41,16 @@ impl Buffers<'_> {
     }
 }
 
-/// How to find a tile's part of an array.
-#[derive(Clone)]
+/// How to find a tile's part of an array. It is kept small, so that a whole plan stays in cache.
+#[derive(Clone, Copy)]
 pub(super) struct Operand {
-    pub place: Place,
-    pub row_stride: usize,
-    pub column_stride: usize,
-    /// The array's row for each row of the kernel, where they differ.
-    pub rows: Option<Indices>,
+    offset: usize,
+    buffer: u32,
+    pub row_stride: u32,
+    /// The place in the kernel's `tables` of the array's row for each of its own, where they differ.
+    pub table: Option<u16>,
+    /// Whether the array has more than one column.
+    wide: bool,
     /// Whether there is a value for each element, not one for all.
     pub each: bool,
 }
@@ -60,18 +61,53 @@ impl Operand {
     }
 
     pub fn register(offset: usize) -> Self {
-        Self { each: true, ..Self::fixed(Place { buffer: SCRATCH, offset }) }
+        Self::fixed(Place { buffer: SCRATCH, offset }).with_each(true)
     }
 
-    pub fn strided(place: Place, [height, width]: Shape, rows: Option<Indices>) -> Self {
-        let row_stride = if height == 1 { 0 } else { width };
-        Self { place, row_stride, column_stride: usize::from(width > 1), rows, each: width > 1 }
+    pub fn strided(place: Place, [height, width]: Shape, table: Option<u16>) -> Self {
+        let row_stride =
+            if height == 1 { 0 } else { width.try_into().expect("a row is under 2^32 long") };
+        Self {
+            offset: place.offset,
+            buffer: place.buffer as u32,
+            row_stride,
+            table,
+            wide: width > 1,
+            each: width > 1,
+        }
     }
 
+    pub fn with_each(self, each: bool) -> Self {
+        Self { each, ..self }
+    }
+
+    /// The start of each of a tile's rows.
     #[inline(always)]
-    fn shift(&self, row: usize, column: usize) -> usize {
-        self.rows.as_ref().map_or(row, |rows| rows[row]) * self.row_stride
-            + column * self.column_stride
+    fn rows<'a>(&self, kernel: &'a Kernel, buffers: Buffers, tile: Tile) -> Rows<'a> {
+        let offset = self.offset + tile.column * usize::from(self.wide);
+        Rows {
+            start: buffers.address(Place { buffer: self.buffer as usize, offset }),
+            stride: self.row_stride as usize,
+            table: self.table.map_or(&[], |table| &kernel.tables[usize::from(table)]),
+            first: tile.row,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    start: *mut f64,
+    stride: usize,
+    /// Empty if the rows are in order.
+    table: &'a [usize],
+    first: usize,
+}
+
+impl Rows<'_> {
+    #[inline(always)]
+    fn at(self, row: usize) -> *mut f64 {
+        let row = self.first + row;
+        self.start.wrapping_add(self.table.get(row).map_or(row, |&mapped| mapped) * self.stride)
     }
 }
 
@@ -79,7 +115,9 @@ pub(super) enum Action {
     Unary(Unary),
     Binary(Binary),
     Choose(Compare),
-    Random(Draw, Arc<[u64]>),
+    /// Whether the product is subtracted, and whether the third operand is.
+    MultiplyAdd([bool; 2]),
+    Random(Draw),
     /// Copies row by row.
     Load,
     Sum,
@@ -95,7 +133,7 @@ pub(super) struct Instruction {
 
 impl Instruction {
     pub fn new(action: Action, out: Operand, args: &[Operand]) -> Self {
-        Self { action, out, args: std::array::from_fn(|i| args[i.min(args.len() - 1)].clone()) }
+        Self { action, out, args: std::array::from_fn(|i| args[i.min(args.len() - 1)]) }
     }
 }
 
@@ -107,6 +145,7 @@ pub(super) struct Kernel {
     /// The scratch that one block needs.
     pub scratch_len: usize,
     pub instructions: Vec<Instruction>,
+    pub tables: Vec<Indices>,
     /// For each sum: where a block gathers it, where the total goes, and its length.
     pub sums: Vec<(Place, Place, usize)>,
 }
@@ -177,7 +216,7 @@ impl pulp::WithSimd for Block<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: pulp::Simd>(self, _: S) {
+    fn with_simd<S: pulp::Simd>(self, simd: S) {
         let Self { kernel, buffers, share } = self;
         let ([height, width], [rows, columns]) = (kernel.space, kernel.tile);
         let (mut row, mut column, mut left) = share.map_or((0, 0, usize::MAX), |share| {
@@ -188,6 +227,15 @@ impl pulp::WithSimd for Block<'_> {
             // SAFETY: the plan gives each sum `len` values of its own.
             unsafe { slice::from_raw_parts_mut(buffers.address(partial), len) }.fill(0.0);
         }
+        if kernel.space == [1, 1] {
+            // The same code, which the compiler strips of its loops.
+            let tile = Tile { row: 0, column: 0, rows: 1, columns: 1 };
+            for instruction in &kernel.instructions {
+                // SAFETY: this is the whole space that the instruction was encoded for.
+                unsafe { instruction.run(simd, kernel, buffers, tile) };
+            }
+            return;
+        }
         while left > 0 && row < height {
             let tile = Tile {
                 row,
@@ -197,7 +245,7 @@ impl pulp::WithSimd for Block<'_> {
             };
             for instruction in &kernel.instructions {
                 // SAFETY: the tile lies inside the space that the instruction was encoded for.
-                unsafe { instruction.run(buffers, tile, width) };
+                unsafe { instruction.run(simd, kernel, buffers, tile) };
             }
             (row, column) =
                 if column + columns < width { (row, column + columns) } else { (row + rows, 0) };
@@ -211,29 +259,36 @@ impl Instruction {
     /// As for `Kernel::run_block`. Every slice made below then lies inside its buffer, and the one
     /// written overlaps none that is read, since a result never shares a live operand's memory.
     #[inline(always)]
-    unsafe fn run(&self, buffers: Buffers, tile: Tile, width: usize) {
+    unsafe fn run<S: pulp::Simd>(&self, simd: S, kernel: &Kernel, buffers: Buffers, tile: Tile) {
         let len = tile.rows * tile.columns;
         macro_rules! at {
-            ($operand:expr, $row:expr) => {
-                buffers
-                    .address($operand.place)
-                    .wrapping_add($operand.shift(tile.row + $row, tile.column))
+            ($operand:expr) => {
+                $operand.rows(kernel, buffers, tile).at(0)
             };
         }
         macro_rules! arg {
             ($position:expr) => {
-                source(&self.args[$position], at!(self.args[$position], 0), len)
+                source(&self.args[$position], at!(self.args[$position]), len)
             };
         }
         // SAFETY: see above.
         unsafe {
-            let out = at!(self.out, 0);
+            let out = at!(self.out);
             match &self.action {
                 Action::Binary(op) => {
-                    loops::binary(*op, slice::from_raw_parts_mut(out, len), arg!(0), arg!(1))
+                    loops::binary(simd, *op, slice::from_raw_parts_mut(out, len), arg!(0), arg!(1))
+                }
+                Action::MultiplyAdd(negated) => {
+                    loops::multiply_add(
+                        simd,
+                        slice::from_raw_parts_mut(out, len),
+                        [arg!(0), arg!(1), arg!(2)],
+                        *negated,
+                    );
                 }
                 Action::Choose(compare) => {
                     loops::choose(
+                        simd,
                         *compare,
                         slice::from_raw_parts_mut(out, len),
                         [arg!(0), arg!(1), arg!(2), arg!(3)],
@@ -241,27 +296,33 @@ impl Instruction {
                 }
                 Action::Unary(op) => {
                     let out = slice::from_raw_parts_mut(out, len);
-                    let (x, len) = (at!(self.args[0], 0), if self.args[0].each { len } else { 1 });
+                    let (x, len) = (at!(self.args[0]), if self.args[0].each { len } else { 1 });
                     let (first, rest) = out.split_at_mut(len);
                     loops::unary(*op, first, slice::from_raw_parts(x, len));
                     rest.fill(first[0]);
                 }
-                Action::Random(draw, path) => {
-                    let words =
-                        at!(self.args[0], 0).cast::<[f64; 2]>().read().map(|word| word as u32);
-                    let key = path.iter().fold(words, |key, &child| random::threefry(key, child));
-                    let first = (tile.row * width + tile.column) as u64;
+                Action::Random(draw) => {
+                    let key = at!(self.args[0]).cast::<[f64; 2]>().read().map(|word| word as u32);
+                    let first = (tile.row * kernel.space[1] + tile.column) as u64;
                     random::fill(*draw, key, first, slice::from_raw_parts_mut(out, len));
                 }
                 Action::Load => {
-                    for (row, out) in slice::from_raw_parts_mut(out, len)
-                        .chunks_exact_mut(tile.columns)
-                        .enumerate()
-                    {
-                        loops::copy(
-                            out,
-                            source(&self.args[0], at!(self.args[0], row), tile.columns),
-                        );
+                    let from = self.args[0].rows(kernel, buffers, tile);
+                    let line = |row: usize| {
+                        slice::from_raw_parts_mut(out.add(row * tile.columns), tile.columns)
+                    };
+                    if self.args[0].each {
+                        for row in 0..tile.rows {
+                            loops::copy(
+                                simd,
+                                line(row),
+                                Source::Each(slice::from_raw_parts(from.at(row), tile.columns)),
+                            );
+                        }
+                    } else {
+                        for row in 0..tile.rows {
+                            loops::copy(simd, line(row), Source::All(*from.at(row)));
+                        }
                     }
                 }
                 Action::Sum | Action::SumProducts => {
@@ -269,17 +330,22 @@ impl Instruction {
                     let b =
                         if matches!(self.action, Action::Sum) { Source::All(1.0) } else { arg!(1) };
                     if self.out.row_stride == 0 && !self.out.each {
-                        *out += loops::dot(len, a, b);
+                        *out += loops::dot(simd, len, a, b);
                         return;
                     }
+                    let sums = self.out.rows(kernel, buffers, tile);
+                    if self.out.each {
+                        return loops::add_rows(simd, [tile.rows, tile.columns], a, b, |row| {
+                            slice::from_raw_parts_mut(sums.at(row), tile.columns)
+                        });
+                    }
                     for row in 0..tile.rows {
-                        let (a, b) = (a.skip(row * tile.columns), b.skip(row * tile.columns));
-                        let out = at!(self.out, row);
-                        if self.out.each {
-                            loops::accumulate(slice::from_raw_parts_mut(out, tile.columns), a, b);
-                        } else {
-                            *out += loops::dot(tile.columns, a, b);
-                        }
+                        *sums.at(row) += loops::dot(
+                            simd,
+                            tile.columns,
+                            a.skip(row * tile.columns),
+                            b.skip(row * tile.columns),
+                        );
                     }
                 }
             }

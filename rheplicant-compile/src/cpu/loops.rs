@@ -1,4 +1,10 @@
 //! The element-wise loops. All are inlined into a caller compiled for the widest SIMD available.
+//!
+//! Arithmetic is written on vectors, because rows can be short and a compiler's own vector loops
+//! are slow to start. The elementary functions are left to the compiler.
+#![expect(unsafe_code, reason = "vectors are read and written unaligned, without bounds checks")]
+
+use pulp::{Scalar, Simd};
 
 use super::elementary::{SINE_LIMIT, exp, ln, ln_1p, sine, tanh};
 use crate::program::{Binary, Compare, Op, Unary};
@@ -10,42 +16,82 @@ pub(super) enum Source<'a> {
     All(f64),
 }
 
-/// Runs `$body` with each `$name` as a reader of `$len` values. The compiler then sees a loop of its
-/// own, free of branches and bounds checks, for each mix of operand kinds.
+trait Read: Copy {
+    /// # Safety
+    /// A slice must hold a whole vector from `at`.
+    unsafe fn read<S: Simd>(self, simd: S, at: usize) -> S::f64s;
+}
+
+impl Read for &[f64] {
+    #[inline(always)]
+    unsafe fn read<S: Simd>(self, _: S, at: usize) -> S::f64s {
+        // SAFETY: the caller's promise.
+        unsafe { self.as_ptr().add(at).cast::<S::f64s>().read_unaligned() }
+    }
+}
+
+impl Read for f64 {
+    #[inline(always)]
+    unsafe fn read<S: Simd>(self, simd: S, _: usize) -> S::f64s {
+        simd.splat_f64s(self)
+    }
+}
+
+/// Runs `$body` with each `$name` as a slice of `$len` values or as a number, so that each mix of
+/// operand kinds gets a loop of its own, free of branches.
 macro_rules! specialise {
     ($len:expr; => $body:expr) => { $body };
     ($len:expr; $name:ident $($rest:ident)* => $body:expr) => {
         match $name {
             Source::Each(values) => {
-                let values = &values[..$len];
-                let $name = |i: usize| values[i];
+                let $name = &values[..$len];
                 specialise!($len; $($rest)* => $body)
             }
-            Source::All(value) => {
-                let $name = |_: usize| value;
-                specialise!($len; $($rest)* => $body)
-            }
+            Source::All($name) => specialise!($len; $($rest)* => $body),
         }
     };
 }
 
-/// `out[i] = $value` for each `$i`.
+/// Fills `$out` with `$value`, in which `$simd` is the instruction set and each `$name` is a vector
+/// of that operand. What is left after the whole vectors goes one by one.
 macro_rules! each {
-    ($out:ident, $i:ident; $($name:ident)* => $value:expr) => {{
+    ($simd:ident, $out:ident; $($name:ident)* => $value:expr) => {{
         let len = $out.len();
         specialise!(len; $($name)* => {
-            let mut $i = 0;
-            while $i < len {
-                $out[$i] = $value;
-                $i += 1;
-            }
+            let mut at = 0;
+            each!(@ $simd, $out, at, len, usize::MAX; $($name)* => $value);
+            let (most, $simd) = (lanes($simd) - 1, Scalar);
+            each!(@ $simd, $out, at, len, most; $($name)* => $value);
         })
     }};
+    (@ $simd:ident, $out:ident, $at:ident, $len:ident, $most:expr; $($name:ident)* => $value:expr) => {
+        for _ in 0..(($len - $at) / lanes($simd)).min($most) {
+            // SAFETY: a whole vector from here lies inside `$len`, which all the slices have.
+            unsafe {
+                $(let $name = Read::read($name, $simd, $at);)*
+                write($simd, $out, $at, $value);
+            }
+            $at += lanes($simd);
+        }
+    };
 }
 
 #[inline(always)]
-pub(super) fn copy(out: &mut [f64], x: Source) {
-    each!(out, i; x => x(i));
+fn lanes<S: Simd>(_: S) -> usize {
+    size_of::<S::f64s>() / size_of::<f64>()
+}
+
+/// # Safety
+/// `out` must hold a whole vector from `at`.
+#[inline(always)]
+unsafe fn write<S: Simd>(_: S, out: &mut [f64], at: usize, value: S::f64s) {
+    // SAFETY: the caller's promise.
+    unsafe { out.as_mut_ptr().add(at).cast::<S::f64s>().write_unaligned(value) }
+}
+
+#[inline(always)]
+pub(super) fn copy<S: Simd>(simd: S, out: &mut [f64], x: Source) {
+    each!(simd, out; x => x);
 }
 
 #[inline(always)]
@@ -101,57 +147,105 @@ fn sign(x: f64) -> f64 {
 }
 
 #[inline(always)]
-pub(super) fn binary(op: Binary, out: &mut [f64], a: Source, b: Source) {
+pub(super) fn binary<S: Simd>(simd: S, op: Binary, out: &mut [f64], a: Source, b: Source) {
     match op {
-        Binary::Add => each!(out, i; a b => a(i) + b(i)),
-        Binary::Sub => each!(out, i; a b => a(i) - b(i)),
-        Binary::Mul => each!(out, i; a b => a(i) * b(i)),
-        Binary::Div => each!(out, i; a b => a(i) / b(i)),
-        Binary::Pow => each!(out, i; a b => a(i).powf(b(i))),
-        Binary::Atan2 => each!(out, i; a b => a(i).atan2(b(i))),
+        Binary::Add => each!(simd, out; a b => simd.add_f64s(a, b)),
+        Binary::Sub => each!(simd, out; a b => simd.sub_f64s(a, b)),
+        Binary::Mul => each!(simd, out; a b => simd.mul_f64s(a, b)),
+        Binary::Div => each!(simd, out; a b => simd.div_f64s(a, b)),
+        Binary::Pow => one_by_one(f64::powf, out, a, b),
+        Binary::Atan2 => one_by_one(f64::atan2, out, a, b),
     }
 }
 
+fn one_by_one(function: fn(f64, f64) -> f64, out: &mut [f64], a: Source, b: Source) {
+    let at = |source, i: usize| match source {
+        Source::Each(values) => values[i],
+        Source::All(value) => value,
+    };
+    out.iter_mut().enumerate().for_each(|(i, out)| *out = function(at(a, i), at(b, i)));
+}
+
 #[inline(always)]
-pub(super) fn choose(compare: Compare, out: &mut [f64], [a, b, x, y]: [Source; 4]) {
-    // Both branches are read before the test, so that the loop needs no masked loads.
-    #[inline(always)]
-    fn either(test: bool, x: f64, y: f64) -> f64 {
-        std::hint::select_unpredictable(test, x, y)
-    }
+pub(super) fn choose<S: Simd>(
+    simd: S,
+    compare: Compare,
+    out: &mut [f64],
+    [a, b, x, y]: [Source; 4],
+) {
     match compare {
-        Compare::Less => each!(out, i; a b x y => either(a(i) < b(i), x(i), y(i))),
-        Compare::LessEqual => each!(out, i; a b x y => either(a(i) <= b(i), x(i), y(i))),
-        Compare::Equal => each!(out, i; a b x y => either(a(i) == b(i), x(i), y(i))),
+        Compare::Less => {
+            each!(simd, out; a b x y => simd.select_f64s(simd.less_than_f64s(a, b), x, y))
+        }
+        Compare::LessEqual => {
+            each!(simd, out; a b x y => simd.select_f64s(simd.less_than_or_equal_f64s(a, b), x, y))
+        }
+        Compare::Equal => {
+            each!(simd, out; a b x y => simd.select_f64s(simd.equal_f64s(a, b), x, y))
+        }
     }
 }
 
-/// `out += a * b`.
+/// `a * b + c`, with the product or `c` subtracted if `negated` says so.
 #[inline(always)]
-pub(super) fn accumulate(out: &mut [f64], a: Source, b: Source) {
-    each!(out, i; a b => out[i] + a(i) * b(i));
+pub(super) fn multiply_add<S: Simd>(
+    simd: S,
+    out: &mut [f64],
+    [a, b, c]: [Source; 3],
+    negated: [bool; 2],
+) {
+    match negated {
+        [true, _] => each!(simd, out; a b c => simd.sub_f64s(c, simd.mul_f64s(a, b))),
+        [_, true] => each!(simd, out; a b c => simd.sub_f64s(simd.mul_f64s(a, b), c)),
+        _ => each!(simd, out; a b c => simd.add_f64s(simd.mul_f64s(a, b), c)),
+    }
 }
 
-/// The sum of `len` products, in an order that does not depend on the SIMD width.
+/// Adds each row of `a * b` to the row that `target` gives for it.
 #[inline(always)]
-pub(super) fn dot(len: usize, a: Source, b: Source) -> f64 {
-    const LANES: usize = 16;
-    specialise!(len; a b => {
-        let (mut total, whole) = (0.0, len - len % LANES);
-        if whole > 0 {
-            let mut lanes = [0.0; LANES];
-            for start in (0..len / LANES).map(|chunk| chunk * LANES) {
-                // One check here frees the sixteen reads below of theirs.
-                assert!(start < len && len - start >= LANES);
-                for (lane, sum) in lanes.iter_mut().enumerate() {
-                    *sum += a(start + lane) * b(start + lane);
-                }
+pub(super) fn add_rows<'a, S: Simd>(
+    simd: S,
+    [rows, columns]: [usize; 2],
+    a: Source,
+    b: Source,
+    target: impl Fn(usize) -> &'a mut [f64],
+) {
+    specialise!(rows * columns; a b => for row in 0..rows {
+        let (out, start, mut at) = (&mut target(row)[..columns], row * columns, 0);
+        // SAFETY: each read and write is of a whole vector inside one row.
+        unsafe {
+            while columns - at >= lanes(simd) {
+                let product = simd.mul_f64s(a.read(simd, start + at), b.read(simd, start + at));
+                write(simd, out, at, simd.add_f64s(Read::read(&*out, simd, at), product));
+                at += lanes(simd);
             }
-            let quarter = |i: usize| (lanes[i] + lanes[i + 8]) + (lanes[i + 4] + lanes[i + 12]);
-            total = (quarter(0) + quarter(2)) + (quarter(1) + quarter(3));
+            for at in (at..columns).take(lanes(simd) - 1) {
+                out[at] += a.read(Scalar, start + at) * b.read(Scalar, start + at);
+            }
         }
-        (whole..len).fold(total, |total, i| total + a(i) * b(i))
-    })
+    });
+}
+
+/// The sum of `len` products.
+#[inline(always)]
+pub(super) fn dot<S: Simd>(simd: S, len: usize, a: Source, b: Source) -> f64 {
+    let (step, mut at, mut total) = (lanes(simd), 0, 0.0);
+    // SAFETY: each read is of a whole vector inside `len`, which both slices have.
+    specialise!(len; a b => unsafe {
+        if len >= step {
+            // Two sums, so that each addition need not wait for the last.
+            let [mut first, mut second] = [simd.splat_f64s(0.0); 2];
+            while len - at >= step {
+                (first, second) = (second, simd.add_f64s(first, simd.mul_f64s(a.read(simd, at), b.read(simd, at))));
+                at += step;
+            }
+            total = simd.reduce_sum_f64s(simd.add_f64s(first, second));
+        }
+        for at in (at..len).take(step) {
+            total += a.read(Scalar, at) * b.read(Scalar, at);
+        }
+    });
+    total
 }
 
 /// The result of an element-wise `op` on numbers.
@@ -160,8 +254,8 @@ pub(crate) fn scalar_result(op: &Op, args: &[f64]) -> f64 {
     let arg = |position: usize| Source::All(args[position]);
     match *op {
         Op::Unary(op) => unary(op, &mut out, args),
-        Op::Binary(op) => binary(op, &mut out, arg(0), arg(1)),
-        Op::Choose(compare) => choose(compare, &mut out, [0, 1, 2, 3].map(arg)),
+        Op::Binary(op) => binary(Scalar, op, &mut out, arg(0), arg(1)),
+        Op::Choose(compare) => choose(Scalar, compare, &mut out, [0, 1, 2, 3].map(arg)),
         _ => unreachable!("only element-wise operations are folded"),
     }
     out[0]

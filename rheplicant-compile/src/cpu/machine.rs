@@ -8,6 +8,7 @@ use faer::{Accum, MatMut, MatRef, Par};
 
 use super::kernel::{Base, Buffers};
 use super::plan::{ARENA, LINE, Place, Plan, Step};
+use super::random::threefry;
 use crate::array::{Array, Shape, size};
 use crate::program::Op;
 
@@ -24,7 +25,7 @@ pub(crate) struct Machine {
 
 impl Machine {
     pub fn new(plan: Arc<Plan>, slow: Vec<Option<Array>>) -> Self {
-        let mut memory = vec![0.0; LINE + plan.arena_len + plan.scratch_len];
+        let mut memory = zeros(LINE + plan.arena_len + plan.scratch_len);
         let start = padding(&memory);
         plan.scalars.iter().for_each(|&(offset, value)| memory[start + offset] = value);
         let unset = Base(std::ptr::null_mut());
@@ -75,6 +76,26 @@ impl Machine {
         self.stale = false;
         Some(())
     }
+}
+
+/// Fresh memory. A large block asks for huge pages, as NumPy's do: faulting in small ones can take
+/// as long as the arithmetic that fills them.
+pub(crate) fn zeros(len: usize) -> Vec<f64> {
+    let values = vec![0.0; len];
+    #[cfg(target_os = "linux")]
+    if len >= 1 << 19 {
+        let bytes = values.as_ptr().cast::<u8>();
+        let skip = bytes.align_offset(1 << 16);
+        // SAFETY: the range lies inside the vector, and this advice changes none of its contents.
+        unsafe {
+            libc::madvise(
+                bytes.add(skip).cast_mut().cast(),
+                size_of_val(&values[..]) - skip,
+                libc::MADV_HUGEPAGE,
+            )
+        };
+    }
+    values
 }
 
 fn base(array: &Array) -> Base {
@@ -147,6 +168,11 @@ unsafe fn run_whole(
             for (out, x) in out.chunks_exact_mut(width).zip(x.chunks_exact(x_width)) {
                 x.iter().zip(&indices[..]).for_each(|(x, &index)| out[index] += x);
             }
+        }
+        Op::Child(path) => {
+            let key =
+                path.iter().fold([x[0] as u32, x[1] as u32], |key, &child| threefry(key, child));
+            out.copy_from_slice(&key.map(f64::from));
         }
         Op::Transpose => {
             MatMut::from_row_major_slice_mut(out, height, width).copy_from(matrix(0).transpose())

@@ -13,5 +13,5 @@ pub(crate) mod random;
 mod schedule;
 
 pub(crate) use loops::scalar_result;
-pub(crate) use machine::Machine;
+pub(crate) use machine::{Machine, zeros};
 pub(crate) use plan::Plan;

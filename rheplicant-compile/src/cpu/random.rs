@@ -1,6 +1,6 @@
 //! Random bits, and the uniform and normal numbers made from them, in loops that vectorise.
 
-use super::elementary::{horner, ln};
+use super::elementary::{horner, ln_normal};
 use crate::program::Draw;
 
 #[inline(always)]
@@ -118,7 +118,7 @@ fn to_normal<const N: usize>(values: &mut [f64]) {
     let (mut signed, mut logs) = ([0.0; N], [0.0; N]);
     for ((&u, x), w) in values.iter().zip(&mut signed).zip(&mut logs) {
         *x = LOWEST + 2.0 * u;
-        *w = -ln((1.0 - *x) * (1.0 + *x));
+        *w = -ln_normal((1.0 - *x) * (1.0 + *x), 0);
     }
     let mut outliers = false;
     for ((value, &x), &w) in values.iter_mut().zip(&signed).zip(&logs) {

@@ -119,8 +119,10 @@ pub(crate) enum Op {
     /// Over the axes whose length is 1 in the result.
     Sum,
     MatMul,
-    /// From the key reached by taking these children of the argument in turn.
-    Random(Draw, Arc<[u64]>),
+    /// The key reached by taking these children of a key in turn. A key is two 32-bit words.
+    Child(Arc<[u64]>),
+    /// From a key.
+    Random(Draw),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

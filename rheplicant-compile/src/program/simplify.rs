@@ -223,6 +223,13 @@ impl Builder {
             (Add | Sub, _, Some(0.0)) | (Mul | Div | Pow, _, Some(1.0)) => a,
             (Add, Some(0.0), _) | (Mul, Some(1.0), _) => b,
             (Add, ..) if a == b => self.scale(a, 2.0),
+            (Add, ..)
+                if let Some((twice, rest)) =
+                    self.repeated_term(a, b).or(self.repeated_term(b, a)) =>
+            {
+                let twice = self.scale(twice, 2.0);
+                self.binary(Add, rest, twice)
+            }
             (Add, ..) if let Some(b) = negated(b) => self.binary(Sub, a, b),
             (Add, ..) if let Some(a) = negated(a) => self.binary(Sub, b, a),
             (Div, ..) if self.len(b) < self.len(a) => {
@@ -301,6 +308,17 @@ impl Builder {
                 self.mul(chosen, number)
             },
         )
+    }
+
+    /// `(term, rest)` if `sum` is `term + rest`, as it is in the gradient of a square.
+    fn repeated_term(&self, sum: Id, term: Id) -> Option<(Id, Id)> {
+        let node = &self.nodes[sum];
+        let position = node
+            .args
+            .iter()
+            .position(|&arg| arg == term)
+            .filter(|_| node.op == Op::Binary(Binary::Add))?;
+        Some((term, node.args[1 - position]))
     }
 
     fn factors(&self, x: Id) -> Option<(Id, Id)> {

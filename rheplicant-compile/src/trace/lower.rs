@@ -81,8 +81,10 @@ impl<'a> Lowering<'a> {
                 (out, self.value(*input).map(|x| self.b.unary(Unary::Hold, x)))
             }
             Event::Random { out, key, path, draw, shape } => {
-                let op = Op::Random(*draw, path[..].into());
-                (out, self.value(*key).map(|key| self.b.raw(op, &[key], *shape)))
+                let key = self
+                    .value(*key)
+                    .map(|key| self.b.raw(Op::Child(path[..].into()), &[key], [1, 2]));
+                (out, key.map(|key| self.b.raw(Op::Random(*draw), &[key], *shape)))
             }
         };
         self.values.insert(*out, value);

@@ -290,10 +290,15 @@ impl Gaussian {
             let step: Vec<_> =
                 block.positions.iter().map(|&at| point[at] - self.anchor[at]).collect();
             let (change, found) = (jacobian.apply(&step)?, real.evaluate(&[point])?.swap_remove(0));
-            let holds = |cell: usize| {
-                (found.values()[cell] - base.values()[cell] - change[cell]).abs() <= allowed
-            };
-            if let Some(cell) = (0..change.len()).find(|&cell| !holds(cell)) {
+            let mut departures = found
+                .values()
+                .iter()
+                .zip(base.values())
+                .zip(change)
+                .map(|((real, base), change)| real - base - change);
+            if let Some(cell) =
+                departures.position(|departure| departure.is_nan() || departure.abs() > allowed)
+            {
                 let (sample, channel) = (cell / found.shape()[1], cell % found.shape()[1]);
                 return Err(Error::Saturated {
                     latents: model.names(&block.block),

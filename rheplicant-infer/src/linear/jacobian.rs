@@ -68,9 +68,7 @@ impl Jacobian {
 
     /// The Jacobian times a flat vector over the block.
     pub fn apply(&mut self, tangent: &[f64]) -> Result<Vec<f64>> {
-        let mut product = vec![0.0; self.rows];
-        self.runner.run(&[tangent], &mut [&mut product])?;
-        Ok(product)
+        Ok(self.runner.evaluate(&[tangent])?.swap_remove(0).into_values())
     }
 
     /// `R` of the Jacobian's QR, unless it is too large or the Jacobian is not finite.

@@ -173,7 +173,7 @@ impl Space {
         let (mut earlier, mut total) = (Fields::new(), Field::scalar(0.0));
         for ((name, value), prior) in values.iter().zip(&self.priors) {
             if let Some(prior) = prior {
-                total = total + prior.given(&earlier, self.state.grid())?.density(value).sum();
+                total = total + prior.given(&earlier, self.state.grid())?.density(value);
             }
             earlier.insert(name.clone(), value.clone());
         }
@@ -185,7 +185,7 @@ impl Space {
         let terms = self.priors.iter().zip(standard).filter_map(|(prior, u)| {
             Some(prior.as_ref()?.family.standard_density(&u.clone().into()))
         });
-        terms.fold(Field::scalar(0.0), |total, term| total + term.sum())
+        terms.fold(Field::scalar(0.0), |total, term| total + term)
     }
 
     /// The twin with these values bound into it, on the device of `state`.
