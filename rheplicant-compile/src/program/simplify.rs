@@ -246,6 +246,10 @@ impl Builder {
     fn regroup(&mut self, product: Id, other: Id) -> Option<Id> {
         let (p, q) = self.factors(product)?;
         let direct = self.work(&[product, other]);
+        // Only a product of full size has anything to gain. This also keeps the rules from cycling.
+        if self.len(product) < direct {
+            return None;
+        }
         let (near, far) =
             if self.work(&[p, other]) < self.work(&[q, other]) { (p, q) } else { (q, p) };
         let both_known = self.uniform(near).and(self.uniform(other)).is_some();
@@ -255,7 +259,7 @@ impl Builder {
         }
         // A number floats outwards, until a sum or a smaller factor takes it in.
         let (rest, number) = self.factor(product, |shape| shape == [1, 1])?;
-        (direct > 1 && self.len(product) == direct && self.len(other) == direct).then(|| {
+        (direct > 1 && self.len(other) == direct).then(|| {
             let inner = self.mul(rest, other);
             self.mul(inner, number)
         })

@@ -1,0 +1,358 @@
+//! The compiler against op-by-op Burn and against finite differences.
+
+use burn::tensor::{Device, IndexingUpdateOp, Int, Tensor, TensorData, activation, s};
+use rheplicant::{Array, Execution, Key, Stream, device, math};
+use rheplicant_compile::{Error, Function, Linearity, Port, stage};
+
+use crate::support::{close, refused};
+
+type Body = fn(&[Tensor<2>], &Device) -> Tensor<2>;
+
+fn function(ports: Vec<Port>, execution: &Execution, body: Body) -> Function<Error> {
+    Function::new(ports, execution, move |inputs, device| Ok(vec![body(inputs, device)])).unwrap()
+}
+
+fn pick(stream: &mut Stream, count: usize) -> usize {
+    (stream.uniform() * count as f64) as usize
+}
+
+fn indices(values: Vec<usize>, device: &Device) -> Tensor<1, Int> {
+    let len = values.len();
+    Tensor::from_data(
+        TensorData::new(values.into_iter().map(|i| i as i64).collect(), [len]),
+        device,
+    )
+}
+
+/// Random tensor code over inputs of shapes T x N, T x 1, 1 x N, 1 x 1 and 3 x N. The same seed gives
+/// the same code. Every value stays of order 1, so that finite differences are accurate.
+fn random_code(seed: u64, inputs: &[Tensor<2>], device: &Device) -> Vec<Tensor<2>> {
+    let mut stream = Key::new(seed).stream();
+    let r = &mut stream;
+    let ([rows, columns], table) = (inputs[0].dims(), inputs[4].clone());
+    let switch = indices((0..rows).map(|_| pick(r, 3)).collect(), device);
+    let mut pool = inputs[..4].to_vec();
+    pool.extend([
+        table.clone().select(0, switch.clone()),
+        table.clone().cos().select(0, switch.clone()),
+    ]);
+    for _ in 0..3 + pick(r, 22) {
+        let [a, b, c] = [(); 3].map(|()| {
+            pool[pool.len() - 1 - pick(r, pool.len()).min(pick(r, 2 * pool.len()))].clone()
+        });
+        let (number, full) = (r.normal(), a.clone().expand([rows, columns]));
+        pool.push(match pick(r, 30) {
+            0 | 1 => (a + b) * 0.6,
+            2 => a - b * 0.5,
+            3..=5 => (a * b).tanh(),
+            6 => a * b * c * 0.3,
+            7 => a / (b.square() + 1.0),
+            8 => -a * number + 0.3,
+            9 => (a.clone() + a * 0.25).sin() * b.cos(),
+            10 => (a.square() + 0.5).log() + (b.square() * -1.0).exp(),
+            11 => (a.square() + 1.0).sqrt() - (b.square() + 0.1).log1p(),
+            12 => a.clamp(-0.7, 0.9) * 2.0,
+            13 => math::fill(a * 1.5, b.lower_elem(0.2), if number > 0.0 { 0.0 } else { number }),
+            14 => full.mask_where(
+                b.expand([rows, columns])
+                    .greater_elem(0.1)
+                    .bool_or(c.expand([rows, columns]).lower_elem(-0.8)),
+                a.cos().expand([rows, columns]),
+            ),
+            15 => (a * b).mean_dim(pick(r, 2)),
+            16 => math::divide(full.sum_dim(0), rows as f64) + b.mean().reshape([1, 1]),
+            17 => full.select(0, indices((0..rows).map(|_| pick(r, rows)).collect(), device)),
+            18 => full
+                .select(1, indices((0..columns).map(|_| pick(r, columns)).collect(), device))
+                .flip([0]),
+            19 => {
+                let sums = table.zeros_like().select_assign(
+                    0,
+                    switch.clone(),
+                    full * b,
+                    IndexingUpdateOp::Add,
+                );
+                math::divide(sums, rows as f64).select(0, switch.clone())
+            }
+            20 => Tensor::cat(vec![b.expand([rows, columns]), full], 0).narrow(
+                0,
+                pick(r, rows + 1),
+                rows,
+            ),
+            21 => Tensor::cat(vec![full.clone(), full.sin()], 1).slice(s![.., ..;-2]),
+            22 => {
+                math::divide(full.matmul(table.clone().transpose()), columns as f64)
+                    .matmul(table.clone())
+                    * 0.3
+            }
+            23 => full.transpose().reshape([rows, columns]),
+            24 => full.slice_assign(s![..1, ..], b.mean_dim(0).expand([1, columns])),
+            25 => {
+                let cube = full.unsqueeze_dim::<3>(1) * table.clone().unsqueeze_dim::<3>(0);
+                cube.permute([2, 1, 0]).tanh().mean_dim(1).reshape([columns, rows]).transpose()
+            }
+            26 => activation::sigmoid(a * 3.0) + activation::relu(b) * 0.5,
+            27 => math::expm1(a.tanh()) * 0.5 + math::softplus(b) * 0.3,
+            28 => (a.square() + 1.0)
+                .expand([rows, columns])
+                .powf(b.tanh().expand([rows, columns]) * 0.5),
+            _ => a.atan() + b.erf() - c.abs() * 0.3,
+        });
+    }
+    let last: Vec<_> = pool.into_iter().rev().take(3).collect();
+    let loss =
+        last.iter().map(|x| (x.clone().square() + x.clone()).mean()).reduce(|a, b| a + b).unwrap();
+    [vec![loss.reshape([1, 1])], last].concat()
+}
+
+fn random_inputs([rows, columns]: [usize; 2], stream: &mut Stream) -> Vec<Array> {
+    [[rows, columns], [rows, 1], [1, columns], [1, 1], [3, columns]]
+        .map(|shape| Array::from_fn(shape, |_, _| stream.normal()))
+        .into()
+}
+
+/// Evaluates with `values` for all inputs, whether they are slow or hot.
+fn evaluate(function: &Function<Error>, values: &[Array]) -> Vec<f64> {
+    let mut runner = function.runner();
+    let hot: Vec<_> = values
+        .iter()
+        .enumerate()
+        .filter(|(index, value)| runner.set(*index, (*value).clone()).is_err())
+        .collect();
+    let hot: Vec<_> = hot.iter().map(|(_, value)| value.values()).collect();
+    // The second call reuses the cached work and the buffers of the first.
+    let first = runner.evaluate(&hot).unwrap();
+    assert_eq!(first, runner.evaluate(&hot).unwrap());
+    first.into_iter().flat_map(Array::into_values).collect()
+}
+
+fn check_random_program(seed: u64, shape: [usize; 2]) {
+    let mut stream = Key::new(seed).child(1).stream();
+    let (point, direction) = (random_inputs(shape, &mut stream), random_inputs(shape, &mut stream));
+    let port = |value: &Array| {
+        if stream.uniform() < 0.4 {
+            Port::slow(value.map(|_| 0.5))
+        } else {
+            Port::hot(value.shape())
+        }
+    };
+    let (ports, all) = (point.iter().map(port).collect::<Vec<_>>(), [0, 1, 2, 3, 4]);
+    let [compiled, plain] =
+        [Execution::Compiled, Execution::OpByOp(device::cpu())].map(|execution| {
+            Function::<Error>::new(ports.clone(), &execution, move |x, device| {
+                Ok(random_code(seed, x, device))
+            })
+            .unwrap()
+        });
+    let name = format!("seed {seed} on {shape:?}");
+    assert_eq!(compiled.fallback(), None, "{name}");
+    close(&name, &evaluate(&compiled, &point), &evaluate(&plain, &point), 1e-11);
+    let gradient = compiled.gradient(&all).unwrap();
+    let found = evaluate(&gradient, &point);
+    // Burn's own `mean` and `erf` round their gradients through float32.
+    close(
+        format!("{name}, gradient"),
+        &found,
+        &evaluate(&plain.gradient(&all).unwrap(), &point),
+        1e-6,
+    );
+
+    let slope: f64 =
+        found[1..].iter().zip(direction.iter().flat_map(Array::values)).map(|(g, v)| g * v).sum();
+    let pushed =
+        evaluate(&compiled.pushforward(&all).unwrap(), &[&point[..], &direction].concat())[0];
+    assert!(
+        (pushed - slope).abs() < 1e-10 * (1.0 + slope.abs()),
+        "{name}: J v is {pushed}, and the gradient gives {slope}"
+    );
+    let along = |step: f64| {
+        let moved = point
+            .iter()
+            .zip(&direction)
+            .map(|(x, v)| Array::from_fn(x.shape(), |i, j| x.at(i, j) + step * v.at(i, j)));
+        evaluate(&plain, &moved.collect::<Vec<_>>())[0]
+    };
+    // A step may cross a jump, so one of several has to agree.
+    let agrees = |step: f64| {
+        ((along(step) - along(-step)) / (2.0 * step) - slope).abs()
+            < 2e-6 * (1.0 + slope.abs() + found[0].abs())
+    };
+    assert!(
+        [1e-6, 1e-7, 1e-8, 1e-9].into_iter().any(agrees),
+        "{name}: finite differences disagree with {slope}"
+    );
+}
+
+#[test]
+fn random_programs_agree_with_burn_and_with_finite_differences() {
+    let shapes = [[5, 4], [1, 9], [7, 1], [1, 1], [3, 3], [70, 13], [6, 70], [2, 600], [600, 2]];
+    for seed in 0..450 {
+        check_random_program(seed, shapes[seed as usize % shapes.len()]);
+    }
+}
+
+#[test]
+fn large_random_programs_agree_too() {
+    for seed in 0..12 {
+        check_random_program(1000 + seed, [[300, 257], [9000, 7], [3, 30_000]][seed as usize % 3]);
+    }
+}
+
+#[test]
+fn the_thread_count_never_changes_a_bit() {
+    for seed in 0..4 {
+        let point = random_inputs([700, 333], &mut Key::new(seed).stream());
+        let ports = point.iter().map(|value| Port::hot(value.shape())).collect();
+        let function = Function::<Error>::new(ports, &Execution::Compiled, move |x, device| {
+            Ok(random_code(seed, x, device))
+        })
+        .unwrap();
+        let gradient = function.gradient(&[0, 1, 2, 3, 4]).unwrap();
+        let [one, many] = [1, 5].map(|count| {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(count)
+                .build()
+                .unwrap()
+                .install(|| evaluate(&gradient, &point))
+        });
+        assert!(one == many);
+    }
+}
+
+#[test]
+fn elementary_functions_are_good_to_four_ulp_everywhere() {
+    let mut stream = Key::new(0).stream();
+    let edges = [
+        0.0,
+        -0.0,
+        1.0,
+        -1.0,
+        5e-324,
+        1e-310,
+        f64::MAX,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+        f64::NAN,
+        709.7,
+        710.0,
+        -745.0,
+        -746.0,
+        1e9,
+        1e22,
+        std::f64::consts::PI,
+    ];
+    let spread = |i: usize| {
+        stream.normal()
+            * if i.is_multiple_of(2) { 3.0 } else { 10f64.powf(40.0 * stream.uniform() - 28.0) }
+    };
+    let x: Vec<f64> = edges.into_iter().chain((0..40_000).map(spread)).collect();
+    type Case = (&'static str, Body, fn(f64) -> f64);
+    let cases: [Case; 6] = [
+        ("exp", |x, _| x[0].clone().exp(), f64::exp),
+        ("ln", |x, _| x[0].clone().log(), f64::ln),
+        ("ln1p", |x, _| x[0].clone().log1p(), f64::ln_1p),
+        ("sin", |x, _| x[0].clone().sin(), f64::sin),
+        ("cos", |x, _| x[0].clone().cos(), f64::cos),
+        ("tanh", |x, _| x[0].clone().tanh(), f64::tanh),
+    ];
+    for (name, body, exact) in cases {
+        let got = function(vec![Port::hot([1, x.len()])], &Execution::Compiled, body)
+            .runner()
+            .evaluate(&[&x])
+            .unwrap();
+        for (&x, &got) in x.iter().zip(got[0].values()) {
+            let (want, ulp) = (exact(x), exact(x).abs().next_up() - exact(x).abs());
+            assert!(
+                got == want || (got - want).abs() <= 4.0 * ulp || (got.is_nan() && want.is_nan()),
+                "{name}({x}) is {got}, not {want}"
+            );
+        }
+    }
+}
+
+#[test]
+fn normal_draws_invert_the_error_function_into_the_tails() {
+    let (key, shape, cpu) = (Key::new(9), [500, 800], device::cpu());
+    let mass = ((key.normal(shape, &cpu) * std::f64::consts::FRAC_1_SQRT_2).erf() + 1.0) * 0.5;
+    let [mass, uniform] =
+        [mass, key.uniform(shape, &cpu)].map(|tensor| Array::from_tensor(tensor).unwrap());
+    close("quantiles", mass.values(), uniform.values(), 1e-15);
+    assert!(uniform.values().iter().any(|&u| u < 1e-5));
+}
+
+#[test]
+fn clamps_pass_nan_on_and_unchosen_branches_do_not() {
+    let body: Body = |x, _| {
+        x[0].clone().clamp(-1.0, 1.0)
+            + x[0].clone().log().mask_fill(x[0].clone().lower_elem(0.0), 7.0)
+    };
+    let x: Vec<_> = [f64::NAN, -3.0, 1.0].repeat(7);
+    let got = function(vec![Port::hot([1, x.len()])], &Execution::Compiled, body)
+        .runner()
+        .evaluate(&[&x])
+        .unwrap();
+    close("clamp", got[0].values(), &[f64::NAN, 6.0, 1.0].repeat(7), 0.0);
+}
+
+#[test]
+fn what_cannot_be_compiled_still_runs_and_is_named() {
+    let cases: [(Body, &str, [f64; 4]); 2] = [
+        (
+            |x, _| stage("drift", || x[0].clone().cumsum(1)).unwrap().sum_dim(1),
+            "`drift` uses the tensor operation CumSum",
+            [10.0, 3.0, 2.0, 1.0],
+        ),
+        (
+            |x, _| x[0].clone().sum_dim(1) * x[0].clone().max().into_scalar::<f64>(),
+            "",
+            [18.0, 3.0, 3.0, 3.0],
+        ),
+    ];
+    for (body, reason, want) in cases {
+        let function = function(vec![Port::hot([1, 3])], &Execution::Compiled, body);
+        assert!(function.fallback().unwrap().contains(reason));
+        close(
+            reason,
+            &evaluate(&function.gradient(&[0]).unwrap(), &[Array::row([1.0, 2.0, 3.0])]),
+            &want,
+            1e-15,
+        );
+    }
+}
+
+#[test]
+fn linearity_is_read_from_the_program() {
+    let ports = || vec![Port::hot([1, 2]); 2];
+    let product = function(ports(), &Execution::Compiled, |x, _| {
+        (x[0].clone() * x[1].clone().exp() + 1.0).clamp(-9.0, 9.0)
+    });
+    assert_eq!(
+        [&[0][..], &[1], &[0, 1], &[]].map(|inputs| product.linearity(0, inputs).unwrap()),
+        [Linearity::Clamped, Linearity::Nonlinear, Linearity::Nonlinear, Linearity::Constant]
+    );
+    assert_eq!(product.unclamped(&[0]).linearity(0, &[0]), Some(Linearity::Affine));
+    assert_eq!(
+        evaluate(&product.unclamped(&[0]), &[[100.0, 1.0].into(), [0.0, 0.0].into()]),
+        [101.0, 2.0]
+    );
+    let leaky =
+        function(ports(), &Execution::Compiled, |x, _| activation::leaky_relu(x[0].clone(), 0.1));
+    assert_eq!(leaky.linearity(0, &[0]), Some(Linearity::Nonlinear));
+}
+
+#[test]
+fn calls_that_do_not_fit_are_refused() {
+    let function = function(vec![Port::hot([1, 2]); 2], &Execution::Compiled, |x, _| {
+        x[0].clone() + x[1].clone()
+    });
+    refused(function.runner().evaluate(&[&[1.0; 3]]), &["[4, 2]"]);
+    refused(function.runner().evaluate(&[&[1.0; 3], &[1.0]]), &["whole arrays"]);
+    refused(function.runner().set(0, Array::scalar(1.0)), &["slow input 0"]);
+    refused(function.gradient(&[0]), &["one number"]);
+    let mismatch = Function::<Error>::new(
+        vec![Port::hot([1, 2]), Port::hot([1, 3])],
+        &Execution::Compiled,
+        |x, _| Ok(vec![x[0].clone() + x[1].clone()]),
+    );
+    refused(mismatch, &["a tensor operation failed"]);
+}

@@ -1,0 +1,15 @@
+//! Every integration test, in one binary, because each binary links Burn anew.
+
+mod burn_faults;
+mod command;
+mod command_data;
+mod compiler;
+mod composition;
+mod engines;
+mod formulas;
+mod models;
+mod public_data;
+mod reference_core;
+mod reference_inference;
+mod reference_radio;
+mod support;

@@ -1,0 +1,81 @@
+//! Tests that need what the repository does not hold: public data in `$RHEPLICANT_DATA`, or a Python
+//! with ArviZ in `$RHEPLICANT_PYTHON`.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::support::*;
+
+pub fn edges_file() -> String {
+    let folder = PathBuf::from(std::env::var_os("RHEPLICANT_DATA").expect("set RHEPLICANT_DATA"));
+    folder
+        .join("spectra/edges2018_figure1_plotdata.csv")
+        .canonicalize()
+        .unwrap()
+        .display()
+        .to_string()
+}
+
+#[test]
+#[ignore = "needs the EDGES spectrum in $RHEPLICANT_DATA"]
+fn edges_gives_the_reference_posterior_for_any_seed() {
+    let (sandbox, file) = (Sandbox::new(), reference("edges2018"));
+    for seed in 0..20 {
+        let summary =
+            sandbox.fit(&["edges.toml", "--data", &edges_file(), "--seed", &seed.to_string()]);
+        for (name, key, unit) in [
+            ("depth", "A_K", 1.0),
+            ("centre", "nu0_MHz", 1e6),
+            ("width", "w_MHz", 1e6),
+            ("flattening", "tau", 1.0),
+        ] {
+            let (got, want) =
+                (&summary["latents"][name], &file["bayesian"]["fixed_sigma"]["posterior"][key]);
+            let [mean, sd] = ["mean", "sd"].map(|key| number(&want[key]) * unit);
+            assert!(
+                (number(&got["mean"]) - mean).abs() < 0.15 * sd
+                    && (number(&got["sd"]) / sd - 1.0).abs() < 0.1,
+                "seed {seed}: {name} is {got}"
+            );
+        }
+        close(
+            "rms",
+            &[number(&summary["residual_rms"])],
+            &[number(&file["least_squares"]["linearised_physical"]["with_signal"]["rms_K"])],
+            1e-3,
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a Python with ArviZ in $RHEPLICANT_PYTHON"]
+fn arviz_reads_the_posterior_and_agrees_with_the_summary() {
+    let sandbox = Sandbox::new();
+    let matrix = "latents.pair={size=[2,3], prior='normal(1, 1)', bind={'gain.gain'='1 + 1e-4*sum(pair) + 0.02*sin(2*pi*t/60)'}}";
+    for args in [
+        &["tour.toml"][..],
+        &["edges.toml"],
+        &[
+            "foreground.toml",
+            "--engine",
+            "nuts",
+            "--set",
+            matrix,
+            "--set",
+            "fit={without='noise', chains=300, draws=8, warmup=200}",
+        ],
+    ] {
+        assert_ne!(sandbox.call(&[&["run", "--out", "fit", "--force"], args].concat()).status, 2);
+        let mut python =
+            Command::new(std::env::var_os("RHEPLICANT_PYTHON").expect("set RHEPLICANT_PYTHON"));
+        assert!(
+            python
+                .arg(root().join("tests/compare_with_arviz.py"))
+                .arg(sandbox.path("fit"))
+                .status()
+                .unwrap()
+                .success(),
+            "{args:?}"
+        );
+    }
+}
