@@ -11,7 +11,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use rheplicant::{Array, Assembly, At, Grid, Key, Simulator, State, linspace, var};
-use rheplicant_infer::{Cg, Engine, Model, NoiseModel, Nuts, Prior, Target, Values};
+use rheplicant_infer::{Auto, Cg, Engine, Model, NoiseModel, Nuts, Prior, Target, Values};
 use rheplicant_radio::{
     Adc, AntennaLoss, Bandpass, BeamSpill, CalLoad, Foreground, Gain, Gamma, GlobalSignal, Noise,
     NoiseWave, assemble,
@@ -197,7 +197,7 @@ fn main() -> Result<()> {
         "gradient" => gradient(size),
         "draws" => draws(size),
         "nuts" => sample(size, 4, false, &nuts),
-        "joint" => sample(size, 7, true, &nuts),
+        "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),
         _ => Err(usage.into()),
     }?;
     let mut line = json!({ "workload": workload, "size": size, "device": "cpu" });

@@ -29,6 +29,8 @@ enum Command {
     Run(commands::Run),
     /// Write simulated waterfalls as NumPy files
     Simulate(commands::Simulate),
+    /// Predict the error bars from the Fisher information, without fitting
+    Forecast(commands::Forecast),
     /// Validate an experiment, and say how it would be fitted
     Check(commands::Check),
 }
@@ -37,6 +39,7 @@ fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Run(command) => command.execute(),
         Command::Simulate(command) => command.execute(),
+        Command::Forecast(command) => command.execute(),
         Command::Check(command) => command.execute(),
     };
     result.unwrap_or_else(|failure| {

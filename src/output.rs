@@ -120,6 +120,10 @@ fn names(folder: &Path) -> io::Result<Vec<String>> {
     Ok(names)
 }
 
+pub fn write_json(path: &Path, value: &serde_json::Value) -> Result<()> {
+    fs::write(path, format!("{value:#}\n")).map_err(|error| Failure::in_file(path, error))
+}
+
 /// Prints to standard output. A reader that has gone away, as `head` does, is no error.
 pub fn say(text: impl std::fmt::Display) {
     _ = writeln!(io::stdout(), "{text}");

@@ -1,12 +1,19 @@
 //! The contents of `summary.json`. Numbers are in kelvin, hertz and seconds, and NaN becomes null.
 
-use rheplicant_infer::{Posterior, Statistics, Summary, Values};
+use rheplicant::Array;
+use rheplicant_infer::{Posterior, Sensitivity, Statistics, Summary, Values};
 use serde_json::{Map, Value, json};
 
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 
 /// `truth` holds the values that a simulation used, for the latents that have one.
-pub fn summary_json(posterior: &Posterior, summary: &Summary, truth: &Values, seed: u64) -> Value {
+pub fn summary_json(
+    posterior: &Posterior,
+    summary: &Summary,
+    truth: &Values,
+    sensitivity: Option<&Sensitivity>,
+    seed: u64,
+) -> Value {
     let latent = |(site, elements): (&rheplicant_infer::Site, &Vec<Statistics>)| {
         let column = |pick: fn(&Statistics) -> f64| numbers(elements.iter().map(pick).collect());
         let mut entry = json!({
@@ -23,6 +30,17 @@ pub fn summary_json(posterior: &Posterior, summary: &Summary, truth: &Values, se
         });
         if let Some(truth) = truth.get(&site.name) {
             entry["truth"] = numbers(truth.values().to_vec());
+            entry["truth_quantile"] = posterior
+                .draws(&site.name)
+                .ok()
+                .map(|draws| numbers(share_below(&draws, truth)))
+                .into();
+        }
+        if let Some(sensitivity) = sensitivity {
+            entry["prior_shift_sigma"] =
+                numbers(sensitivity.shift_sigma[&site.name].values().to_vec());
+            entry["prior_criterion_sd"] =
+                numbers(sensitivity.criterion_std[&site.name].values().to_vec());
         }
         (site.name.clone(), entry)
     };
@@ -45,8 +63,20 @@ pub fn summary_json(posterior: &Posterior, summary: &Summary, truth: &Values, se
     })
 }
 
+/// For each element, the fraction of the draws that lie below its true value.
+fn share_below(draws: &Array, truth: &Array) -> Vec<f64> {
+    let mut shares = vec![0.0; truth.values().len()];
+    for draw in draws.values().chunks(shares.len()) {
+        shares
+            .iter_mut()
+            .zip(draw.iter().zip(truth.values()))
+            .for_each(|(share, (value, truth))| *share += f64::from(value < truth));
+    }
+    shares.into_iter().map(|count| count / draws.shape()[0] as f64).collect()
+}
+
 /// One number, a list, or null if there is nothing to report.
-fn numbers(values: Vec<f64>) -> Value {
+pub fn numbers(values: Vec<f64>) -> Value {
     match values[..] {
         [only] => only.into(),
         _ if values.iter().all(|value| value.is_nan()) => Value::Null,

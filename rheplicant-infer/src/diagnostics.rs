@@ -164,6 +164,42 @@ pub fn e_bfmi(energies: &[f64]) -> f64 {
     changes / (energies.len() as f64 - 1.0) / moments(energies).1
 }
 
+/// The shape of the upper tail of importance weights, from their logarithms (Vehtari et al. 2024,
+/// with the estimator of Zhang & Stephens 2009). Over 0.7, the proposal misses part of its target.
+/// It is minus infinity if the largest weights hardly differ.
+pub fn pareto_k(log_weights: &[f64]) -> f64 {
+    // A point that the target rules out has no weight.
+    let logs =
+        sorted(&log_weights.iter().map(|log| log.max(f64::NEG_INFINITY)).collect::<Vec<_>>());
+    let count = (logs.len() / 5).min((3.0 * (logs.len() as f64).sqrt()).ceil() as usize);
+    if count < 5 {
+        return f64::NAN;
+    }
+    let (top, edge) = (logs[logs.len() - 1], logs[logs.len() - count - 1]);
+    if top - edge < 0.5 {
+        return f64::NEG_INFINITY;
+    }
+    let tail: Vec<f64> = logs[logs.len() - count..]
+        .iter()
+        .map(|log| (log - top).exp() - (edge - top).exp())
+        .collect();
+    let (n, points) = (count as f64, 30 + count.isqrt());
+    let shape = |rate: f64| tail.iter().map(|x| (-rate * x).ln_1p()).sum::<f64>() / n;
+    let rate = |j: usize| {
+        tail[count - 1].recip()
+            + (1.0 - (points as f64 / (j as f64 + 0.5)).sqrt()) / (3.0 * tail[(count + 2) / 4 - 1])
+    };
+    let profile: Vec<_> = (0..points)
+        .map(rate)
+        .map(|rate| (rate, n * ((-rate / shape(rate)).ln() - shape(rate) - 1.0)))
+        .collect();
+    let weighted = |&(rate, own): &(f64, f64)| {
+        rate / profile.iter().map(|(_, other)| (other - own).exp()).sum::<f64>()
+    };
+    // A weak prior pulls the estimate towards 0.5.
+    (n * shape(profile.iter().map(weighted).sum()) + 5.0) / (n + 10.0)
+}
+
 /// The first and last halves of each chain.
 fn split(values: &[f64], draws: usize) -> Vec<f64> {
     values

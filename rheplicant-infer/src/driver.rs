@@ -66,6 +66,26 @@ impl Driver {
         results.into_iter().collect()
     }
 
+    /// Runs `count` small jobs on the thread pool. Neighbours share working memory from `start`, and
+    /// each has a key of its own.
+    pub fn batches<W, T: Send>(
+        &self,
+        phase: &str,
+        count: usize,
+        start: impl Fn() -> Result<W> + Sync,
+        job: impl Fn(&mut W, usize, Key) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let batch = count.div_ceil(2 * rayon::current_num_threads()).max(1);
+        let batches = self.run(phase, 0..count.div_ceil(batch), batch, |number, _| {
+            let mut memory = start()?;
+            let one = |index: usize| {
+                job(&mut memory, index, self.key.child(index as u64)).inspect(|_| self.advance())
+            };
+            (number * batch..count.min((number + 1) * batch)).map(one).collect::<Result<Vec<_>>>()
+        })?;
+        Ok(batches.into_iter().flatten().collect())
+    }
+
     /// Reports that a step is done.
     pub fn advance(&self) {
         if let Some(progress) = &self.progress {

@@ -43,7 +43,7 @@ pub enum Error {
     #[error("latent `{0}` has no prior, so it can be optimised but not sampled; give it one")]
     NoPrior(String),
     #[error(
-        "latent `{0}` has no normal prior, which exact draws need; give it one, or sample by NUTS"
+        "latent `{0}` has no fixed normal prior, which this method needs; give it one, or sample by NUTS"
     )]
     NotGaussian(String),
     #[error("the noise depends on {0}, so there is no exact linear solve; sample by NUTS")]
@@ -70,6 +70,24 @@ pub enum Error {
         "no start with a finite density and gradient was found: {cause}; change the initial values or narrow the priors"
     )]
     NoStart { cause: String },
+    #[error(
+        "the data cannot separate the latents: {0}\nFix some of them, add data that tells them apart, such as more switch positions, or mark one `regularised` if its prior is meant to decide"
+    )]
+    Degenerate(String),
+    #[error(
+        "{task} needs the Jacobian by {latents}, which is too large to factorise or is not finite here; use fewer unknowns, or another point"
+    )]
+    TooLarge { task: &'static str, latents: String },
+    #[error("the posterior has no well-defined peak; sample it by NUTS")]
+    NoPeak,
+    #[error(
+        "the block of {block} mixes latents that are linear with normal priors ({linear}) and others; split it, or set its engine to gradient"
+    )]
+    MixedBlock { block: String, linear: String },
+    #[error(
+        "collapsing needs latents that are linear with normal priors and cheap to integrate out, and others that are not; use the engine `auto`"
+    )]
+    NothingToCollapse,
     #[error("cannot write {path}: {reason}")]
     Write { path: String, reason: String },
 }

@@ -20,6 +20,7 @@ pub struct Latent {
     pub(crate) init: Option<Array>,
     pub(crate) shape: Option<Shape>,
     pub(crate) linear: bool,
+    pub(crate) regularised: bool,
 }
 
 impl Latent {
@@ -47,6 +48,13 @@ impl Latent {
     /// Claims that the prediction is linear in this latent. The claim is checked.
     pub fn linear(self) -> Self {
         Self { linear: true, ..self }
+    }
+
+    /// Says that the prior is meant to constrain this latent where the data do not, as for a smooth
+    /// field or a network's weights. It is then left out of the test of identifiability, as is any
+    /// latent whose prior depends on another.
+    pub fn regularised(self) -> Self {
+        Self { regularised: true, ..self }
     }
 }
 

@@ -27,9 +27,11 @@
 //! # Ok::<(), rheplicant_infer::Error>(())
 //! ```
 
+mod analysis;
+mod correlation;
 pub mod diagnostics;
 mod driver;
-mod engine;
+mod engines;
 mod error;
 mod latent;
 mod likelihood;
@@ -42,16 +44,17 @@ mod posterior;
 mod prior;
 mod target;
 
+pub use analysis::{Covariance, Identifiability, Information, Predictive, Sensitivity};
 pub use driver::{Driver, Progress};
-pub use engine::{Auto, Engine, Exact, Route};
+pub use engines::{Auto, Block, BlockEngine, Collapsed, Engine, Exact, Laplace, Plan, Route};
 pub use error::{Error, Result};
 pub use latent::{Latent, Site, Values};
-pub use linear::{Cg, Factor, Gaussian, LinearBlock, LinearOperator};
+pub use linear::{Cg, Factor, Gaussian, Gls, LinearBlock, LinearOperator, Reweighted};
 pub use model::{Density, Fit, Model, ModelBuilder};
 pub use noise::NoiseModel;
 pub use nuts::{Metric, Nuts, Start};
 pub use optimise::{Descent, Map, Optimum, Polish, Rule};
-pub use posterior::{Posterior, Problem, Statistics, Summary};
+pub use posterior::{Posterior, Problem, Statistics, Summary, forecast_table};
 pub use prior::Prior;
 pub use target::{Evaluator, Target};
 

@@ -9,6 +9,7 @@ use burn::tensor::Device;
 use indexmap::IndexMap;
 use rheplicant::{Array, Expr, Field, Grid, Shape};
 
+use crate::correlation::Whitener;
 use crate::error::require;
 use crate::noise::Level;
 use crate::{Error, NoiseModel, Result};
@@ -25,6 +26,7 @@ pub(crate) struct Likelihood {
     /// Stored along only the axes on which it varies.
     pub weight: Array,
     pub scale: Scale,
+    pub whitener: Option<Whitener>,
     /// The number of cells that are not flagged.
     pub count: usize,
     /// The part of the log-likelihood that is fixed, or `None` to leave out the log-determinant.
@@ -87,13 +89,33 @@ impl Likelihood {
         let data = if has_flags { Array::from_fn(shape, masked) } else { data.clone() };
         let repeats = (data.values().len() / weight.values().len()) as f64;
         let log_weights: f64 = weight.values().iter().filter(|&&w| w > 0.0).map(|w| w.ln()).sum();
-        let normaliser =
-            noise.log_determinant.then(|| repeats * log_weights - 0.5 * count as f64 * TAU.ln());
-        Ok(Self { data, weight, scale, count, normaliser })
+        let independent = !is_radiometer || noise.correlation.is_none();
+        require(
+            independent,
+            "radiometer noise",
+            "correlated",
+            "independent; give correlated noise a fixed or inferred level",
+        )?;
+        let whitener = noise
+            .correlation
+            .as_ref()
+            .map(|(axis, correlation)| Whitener::new(*axis, correlation, &weight, shape))
+            .transpose()?;
+        let fixed = repeats * log_weights
+            - 0.5 * count as f64 * TAU.ln()
+            - whitener.as_ref().map_or(0.0, |whitener| whitener.half_log_det);
+        Ok(Self {
+            data,
+            weight,
+            scale,
+            whitener,
+            count,
+            normaliser: noise.log_determinant.then_some(fixed),
+        })
     }
 
     /// `inside` where the data are not flagged, and `outside` where they are.
-    fn unflagged(&self, inside: &Field, outside: f64) -> Field {
+    pub fn unflagged(&self, inside: &Field, outside: f64) -> Field {
         if self.count == self.data.values().len() {
             return inside.clone();
         }
@@ -135,10 +157,16 @@ impl Likelihood {
         scale.map_or_else(|| self.weight(device), |scale| self.weight(device) / scale)
     }
 
+    /// The residuals as independent numbers of unit variance.
+    pub fn misfit(&self, prediction: &Field, precision: &Field) -> Field {
+        let scaled = self.residual(prediction) * precision;
+        self.whitener.as_ref().map_or(scaled.clone(), |whitener| whitener.whiten(&scaled))
+    }
+
     /// The log-likelihood and chi-squared.
     pub fn score(&self, prediction: &Field, scale: Option<&Field>) -> [Field; 2] {
         let precision = self.precision(scale, &prediction.tensor().device());
-        let chi2 = (self.residual(prediction) * precision).square().sum();
+        let chi2 = self.misfit(prediction, &precision).square().sum();
         let log_likelihood = match (self.normaliser, scale) {
             (None, _) => &chi2 * -0.5,
             (Some(fixed), None) => &chi2 * -0.5 + fixed,

@@ -1,6 +1,8 @@
 //! How the data scatter about the prediction.
 
-use rheplicant::{Array, Expr, Field, Mask};
+use rheplicant::{Array, Axis, Expr, Field, Mask};
+
+use crate::correlation::Correlation;
 
 /// Gaussian noise, in the units of the prediction.
 #[derive(Clone, Debug)]
@@ -9,6 +11,7 @@ pub struct NoiseModel {
     pub(crate) weights: Option<Array>,
     pub(crate) flags: Vec<Mask>,
     pub(crate) floor: f64,
+    pub(crate) correlation: Option<(Axis, Correlation)>,
     pub(crate) log_determinant: bool,
 }
 
@@ -44,12 +47,30 @@ impl NoiseModel {
     }
 
     fn new(level: Level) -> Self {
-        Self { level, weights: None, flags: Vec::new(), floor: 0.0, log_determinant: true }
+        Self {
+            level,
+            weights: None,
+            flags: Vec::new(),
+            floor: 0.0,
+            correlation: None,
+            log_determinant: true,
+        }
     }
 
     /// For radiometer noise, the least that `|prediction|` is taken to be.
     pub fn floor(self, floor: f64) -> Self {
         Self { floor, ..self }
+    }
+
+    /// Correlates the noise along one axis: cells `k` apart have the correlation `rho^k`.
+    pub fn ar1(self, along: Axis, rho: f64) -> Self {
+        Self { correlation: Some((along, Correlation::Ar1(rho))), ..self }
+    }
+
+    /// Correlates the noise along one axis: the covariance of cells `i` and `j` is `matrix[i, j]`
+    /// times both their levels. With a level of 1, `matrix` is the covariance itself.
+    pub fn correlated(self, along: Axis, matrix: Array) -> Self {
+        Self { correlation: Some((along, Correlation::Matrix(matrix))), ..self }
     }
 
     /// Leaves out the cells that are true in `flags`. Whatever the data hold there has no effect.

@@ -3,7 +3,7 @@
 use rheplicant::Stream;
 
 use crate::latent::{dimension, label};
-use crate::{Error, Factor, Result, Site};
+use crate::{Error, Factor, Result, Runner, Site};
 
 /// A log density over standard coordinates: unbounded, and of order 1 under the prior.
 pub trait Target: Sync {
@@ -122,6 +122,17 @@ pub(crate) fn no_start(target: &dyn Target, point: &[f64]) -> Error {
         })
     };
     Error::NoStart { cause: target.explain(point).or_else(from_gradient).unwrap_or_default() }
+}
+
+/// Runs the gradient of a function.
+pub(crate) fn value_and_gradient(
+    runner: &mut Runner,
+    inputs: &[&[f64]],
+    gradient: &mut [f64],
+) -> Result<f64> {
+    let mut value = [0.0];
+    runner.run(inputs, &mut [&mut value, gradient])?;
+    Ok(value[0])
 }
 
 pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {

@@ -8,6 +8,15 @@ pub fn linspace(first: f64, last: f64, count: usize) -> Vec<f64> {
     (0..count).map(|i| i as f64 / steps).map(|part| first * (1.0 - part) + last * part).collect()
 }
 
+/// One of a waterfall's two axes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Axis {
+    /// Down the rows.
+    Time,
+    /// Across the columns.
+    Freq,
+}
+
 /// The sample times, in seconds, and the channel frequencies, in hertz. Always float64.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grid {

@@ -38,7 +38,7 @@ pub use error::{AssemblyError, CompositeError, Error, Result, suggest};
 pub use expr::{Dimension, Expr, unit, var};
 pub use field::Field;
 pub use graph::{Assembly, At, Kind, Node, SignalGraph, assemble};
-pub use grid::{Grid, linspace};
+pub use grid::{Axis, Grid, linspace};
 pub use mask::Mask;
 pub use operator::{
     AnyOperator, Lambda, Named, NoiseLaw, Operator, Pipeline, Precedence, Select, Snapshot, Sum,

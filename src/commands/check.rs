@@ -58,9 +58,22 @@ fn report(experiment: &Experiment) -> Result<()> {
         return Ok(());
     }
     let (engine, model) = (experiment.engine()?, experiment.model()?);
+    experiment.checks()?;
     let describe = || {
         say(format_args!("\nLatents\n{}", latents(&model)?));
         model.check_start()?;
+        match model.check_identifiable()? {
+            Some(report) => say(format_args!(
+                "\nIdentifiable: {report}. {}",
+                report.prior_only_note().unwrap_or_default()
+            )),
+            None => say(
+                "\nIdentifiability was not tested: the latents are regularised, or too many touch every datum.",
+            ),
+        }
+        model.fallback().into_iter().for_each(|reason| {
+            say(format_args!("The model runs op by op, which is slow, because {reason}."))
+        });
         say(format_args!("\n{}", engine.describe(&model)?));
         Ok(())
     };

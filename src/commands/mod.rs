@@ -1,6 +1,7 @@
 //! The subcommands, and the options they share.
 
 mod check;
+mod forecast;
 mod run;
 mod simulate;
 
@@ -10,6 +11,7 @@ use clap::{Args, ValueEnum};
 use rheplicant::{Execution, device};
 
 pub use check::Check;
+pub use forecast::Forecast;
 pub use run::Run;
 pub use simulate::Simulate;
 
@@ -36,7 +38,7 @@ struct Fitting {
     /// The data to fit, in place of the file's: delimited text or .npy
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
-    /// The engine, in place of the file's: auto, exact, nuts or map
+    /// The engine, in place of the file's: auto, exact, collapsed, nuts, plan, laplace or map
     #[arg(long, value_name = "NAME")]
     engine: Option<String>,
 }
@@ -58,6 +60,12 @@ impl Input {
         Ok(document)
     }
 
+    /// With `data`, or else the experiment's own data file, if it names one.
+    fn load_with_data(&self, document: Item, data: Option<&Path>) -> Result<Experiment> {
+        let file = crate::experiment::data_file(&document)?;
+        self.load(document, data.or(file.as_deref()))
+    }
+
     fn load(&self, document: Item, data: Option<&Path>) -> Result<Experiment> {
         let execution = match self.device {
             Device::Cpu => Execution::Compiled,
@@ -76,7 +84,6 @@ impl Fitting {
         if let Some(engine) = &self.engine {
             document.set("--engine", &format!("fit.engine={engine}"))?;
         }
-        let file = crate::experiment::data_file(&document)?;
-        input.load(document, self.data.as_deref().or(file.as_deref()))
+        input.load_with_data(document, self.data.as_deref())
     }
 }

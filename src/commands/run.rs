@@ -4,11 +4,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Args;
-use rheplicant_infer::Driver;
+use rheplicant_infer::{Driver, Sensitivity};
 
 use super::{Fitting, Input};
+use crate::experiment::Checks;
 use crate::failure::{Failure, Result};
-use crate::output::{Destination, say};
+use crate::output::{Destination, say, write_json};
 use crate::progress::Bar;
 use crate::summary_file::summary_json;
 
@@ -29,20 +30,38 @@ impl Run {
     pub fn execute(self) -> Result<ExitCode> {
         let experiment = self.fitting.load(&self.input)?;
         let (engine, model) = (experiment.engine()?, experiment.model()?);
-        let output =
-            self.destination.open(&self.input.file, |name| [SUMMARY, POSTERIOR].contains(&name))?;
-        let posterior = {
+        let checks = experiment.checks()?;
+        let output = self.destination.open(&self.input.file, |name| {
+            [SUMMARY, POSTERIOR].contains(&name) || Checks::FILES.contains(&name)
+        })?;
+        // It is quick, so a refusal comes before the long part.
+        let sensitivity = checks
+            .prior_sensitivity
+            .then(|| model.prior_sensitivity())
+            .transpose()
+            .map_err(|error| experiment.locate(error))?;
+        let mut posterior = {
             let driver = Driver::new(experiment.fit_key(), Arc::new(Bar::new()));
             engine.fit(&model, &driver).map_err(|error| experiment.locate(error))?
         };
+        if let Some((latent, shift)) = sensitivity.as_ref().map(Sensitivity::worst) {
+            posterior.notes.push(format!(
+                "The priors move the peak most in `{latent}`, by {shift:+.3} standard deviations."
+            ));
+        }
         let summary = posterior.summary();
         say(format_args!("{}\n\n{summary}", experiment.describe_data()));
-        let json = summary_json(&posterior, &summary, &experiment.truth()?, experiment.seed);
+        let json = summary_json(
+            &posterior,
+            &summary,
+            &experiment.truth()?,
+            sensitivity.as_ref(),
+            experiment.seed,
+        );
         output.publish(|folder| {
             posterior.write_netcdf(folder.join(POSTERIOR)).map_err(Failure::new)?;
-            let path = folder.join(SUMMARY);
-            std::fs::write(&path, format!("{json:#}\n"))
-                .map_err(|error| Failure::in_file(&path, error))
+            checks.write_predictive(folder, &model, &posterior, experiment.checks_key())?;
+            write_json(&folder.join(SUMMARY), &json)
         })?;
         say(format_args!("Results are in {}", output.folder().display()));
         Ok(ExitCode::from(if summary.converged() { 0 } else { 3 }))

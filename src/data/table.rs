@@ -53,7 +53,7 @@ impl<'a> Table<'a> {
         let bare = |cell: &str| cell.trim_matches(['[', ']', '(', ')']).to_owned();
         let is_units = |cells: &Cells| {
             cells.len() == headings.len()
-                && cells.iter().any(|c| rheplicant::unit(&bare(c)).is_ok())
+                && cells.iter().any(|c| c == "-" || rheplicant::unit(&bare(c)).is_ok())
                 && !cells.iter().any(|c| is_number(c))
         };
         if let Some((_, units)) = rows.next_if(|(_, cells)| is_units(cells)) {
@@ -248,7 +248,7 @@ fn headings(line: &str, separator: char) -> Vec<Heading> {
 
 fn unit_size(column: &Column, heading: &Heading) -> Result<f64, String> {
     let (Some(wanted), key) = (column.role.dimension(), column.role.key()) else { return Ok(1.0) };
-    let written = heading.unit.as_deref().filter(|unit| !unit.is_empty());
+    let written = heading.unit.as_deref().filter(|unit| !["", "-"].contains(unit));
     let known = written.and_then(|unit| rheplicant::unit(unit).ok());
     let remedy = format!("state it under [data], as in units.{key} = \"{}\"", wanted.symbol());
     match (known, column.unit) {

@@ -1,81 +1,58 @@
 //! The engine and its settings, from `[fit]`.
 
 use rheplicant_infer::{
-    Auto, Cg, Driver, Engine, Exact, Map, Metric, Model, Nuts, Polish, Posterior, Start,
+    Auto, Block, BlockEngine, Cg, Collapsed, Driver, Engine, Exact, Laplace, Map, Metric, Model,
+    Nuts, Plan, Polish, Posterior, Start,
 };
 
 use super::document::Item;
 use crate::failure::Result;
 
-pub const KEYS: [&str; 13] = [
+pub const KEYS: &[&str] = &[
     "without",
     "sigma",
     "radiometer",
+    "correlation",
+    "jeffreys",
     "engine",
     "chains",
     "draws",
+    "thin",
     "warmup",
     "target_accept",
     "max_depth",
     "metric",
     "start",
+    "retries",
+    "blocks",
     "map",
     "cg",
+    "laplace",
 ];
 
-#[derive(Clone)]
 pub enum Choice {
-    Auto(Auto),
-    Exact(Exact),
-    Nuts(Nuts),
-    Map(Map),
+    Auto(Box<Auto>),
+    Named(&'static str, Box<dyn Engine>),
 }
 
 impl Choice {
-    pub fn read(fit: Option<&Item>) -> Result<Self> {
-        let Some(fit) = fit else { return Ok(Self::Auto(Auto::default())) };
-        let (map, cg) = (
-            fit.optional("map", map)?.unwrap_or_default(),
-            fit.optional("cg", cg)?.unwrap_or_default(),
-        );
-        let nuts = nuts(fit, &map)?;
-        let exact = Exact { chains: nuts.chains, draws: nuts.draws, cg: cg.clone() };
-        let auto = Self::Auto(Auto { nuts: nuts.clone(), cg });
-        let engines = [
-            ("auto", auto.clone()),
-            ("exact", Self::Exact(exact)),
-            ("nuts", Self::Nuts(nuts)),
-            ("map", Self::Map(map)),
-        ];
-        Ok(fit.optional("engine", |engine| engine.choice(&engines))?.unwrap_or(auto))
-    }
-
     pub fn fit(&self, model: &Model, driver: &Driver) -> rheplicant_infer::Result<Posterior> {
-        let engine: &dyn Engine = match self {
-            Self::Auto(engine) => engine,
-            Self::Exact(engine) => engine,
-            Self::Nuts(engine) => engine,
-            Self::Map(engine) => engine,
-        };
-        engine.fit(model, driver)
+        match self {
+            Self::Auto(engine) => engine.fit(model, driver),
+            Self::Named(_, engine) => engine.fit(model, driver),
+        }
     }
 
     /// What `run` would do. It refuses what `run` would refuse before it starts.
     pub fn describe(&self, model: &Model) -> rheplicant_infer::Result<String> {
-        let (name, engine): (_, &dyn Engine) = match self {
-            Self::Auto(auto) => {
-                auto.check(model)?;
-                let route = auto.route(model)?;
-                return Ok(format!(
-                    "`run` would use the engine `{}`, because {}.",
-                    route.engine, route.reason
-                ));
-            }
-            Self::Exact(engine) => ("exact", engine),
-            Self::Nuts(engine) => ("nuts", engine),
-            Self::Map(engine) => ("map", engine),
-        };
-        engine.check(model).map(|()| format!("`run` would use the engine `{name}`, as asked."))
+        match self {
+            Self::Auto(auto) => auto.route(model).map(|route| {
+                format!("`run` would use the engine `{}`, because {}.", route.engine, route.reason)
+            }),
+            Self::Named(name, engine) => engine
+                .check(model)
+                .map(|()| format!("`run` would use the engine `{name}`, as asked.")),
+        }
     }
 }
 
@@ -86,6 +63,60 @@ macro_rules! update {
             $settings.$field = value;
         })*
     };
+}
+
+pub fn choose(fit: Option<&Item>) -> Result<Choice> {
+    let Some(fit) = fit else { return Ok(Choice::Auto(Box::default())) };
+    let (map, cg) = (
+        fit.optional("map", map)?.unwrap_or_default(),
+        fit.optional("cg", cg)?.unwrap_or_default(),
+    );
+    let nuts = nuts(fit, &map)?;
+    let blocks: Option<Vec<_>> =
+        fit.optional("blocks", |list| list.each().iter().map(block).collect())?;
+    let mut laplace = Laplace { map: map.clone(), ..Laplace::default() };
+    update!(laplace, fit, { draws: Item::whole });
+    if let Some(table) =
+        fit.optional("laplace", |table| table.keys(&["exact_hessian", "verify"]))?
+    {
+        update!(laplace, table, { exact_hessian: |item| item.boolean().map(Some), verify: Item::boolean });
+    }
+    let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
+    update!(auto, fit, { retries: Item::whole });
+
+    let names = ["auto", "exact", "collapsed", "collapsed_nuts", "nuts", "plan", "laplace", "map"]
+        .map(|name| (name, name));
+    let name = fit
+        .optional("engine", |engine| engine.choice(&names))?
+        .unwrap_or(if blocks.is_some() { "plan" } else { "auto" });
+    let engine: Box<dyn Engine> = match name {
+        "auto" => return Ok(Choice::Auto(Box::new(auto))),
+        "exact" => Box::new(Exact { chains: nuts.chains, draws: nuts.draws, cg }),
+        "nuts" => Box::new(nuts),
+        "plan" => Box::new(Plan {
+            blocks: blocks.ok_or_else(|| {
+                fit.error(
+                    "a plan needs `blocks`, such as [{ latents = [\"a\"] }, { latents = [\"b\"] }]",
+                )
+            })?,
+            nuts,
+            cg,
+        }),
+        "laplace" => Box::new(laplace),
+        "map" => Box::new(map),
+        _ => Box::new(Collapsed(nuts)),
+    };
+    Ok(Choice::Named(name, engine))
+}
+
+fn block(table: &Item) -> Result<Block> {
+    let mut block =
+        Block::new(table.keys(&["latents", "engine", "steps"])?.require("latents")?.texts()?);
+    update!(block, table, {
+        engine: |item| item.choice(&[("conjugate", Some(BlockEngine::Conjugate)), ("gradient", Some(BlockEngine::Gradient))]),
+        steps: |item| item.whole().map(Some),
+    });
+    Ok(block)
 }
 
 fn nuts(fit: &Item, map: &Map) -> Result<Nuts> {
@@ -108,6 +139,7 @@ fn nuts(fit: &Item, map: &Map) -> Result<Nuts> {
     update!(nuts, fit, {
         chains: Item::whole,
         draws: Item::whole,
+        thin: Item::whole,
         warmup: |item| item.whole().map(Some),
         target_accept: Item::number,
         max_depth: Item::whole,

@@ -1,11 +1,11 @@
 //! The `[latents]` section.
 
-use rheplicant::{AnyOperator, Dimension, Grid, Shape, var};
+use rheplicant::{AnyOperator, Axis, Dimension, Grid, Shape, var};
 use rheplicant_infer::{Latent, ModelBuilder, Prior};
 
 use super::document::{Item, Value};
 use super::twin::unit_of;
-use super::values::{Axis, unit_problem};
+use super::values::unit_problem;
 use crate::failure::Result;
 
 pub fn declare(
@@ -15,7 +15,7 @@ pub fn declare(
     grid: &Grid,
 ) -> Result<ModelBuilder> {
     for (name, item) in section.entries()? {
-        item.keys(&["prior", "into", "bind", "init", "size", "linear"])?;
+        item.keys(&["prior", "into", "bind", "init", "size", "linear", "regularised"])?;
         if ["t", "x", "freq", "pi"].contains(&&**name) {
             return Err(item.error("formulas already use this name; choose another"));
         }
@@ -41,6 +41,16 @@ pub fn declare(
     Ok(builder)
 }
 
+/// `jeffreys` under `[fit]`: a list of latents, or a table that holds one.
+pub fn jeffreys(builder: ModelBuilder, fit: Option<&Item>) -> Result<ModelBuilder> {
+    let Some(item) = fit.and_then(|fit| fit.get("jeffreys")) else { return Ok(builder) };
+    let Value::Table(_) = item.value else { return Ok(builder.jeffreys(item.texts()?, false)) };
+    let allowed = item
+        .keys(&["latents", "allow_inferred_noise"])?
+        .optional("allow_inferred_noise", Item::boolean)?;
+    Ok(builder.jeffreys(item.require("latents")?.texts()?, allowed == Some(true)))
+}
+
 /// `unit` is that of the parameter that the latent goes straight into, if there is one.
 fn latent(
     item: &Item,
@@ -64,6 +74,9 @@ fn latent(
     }
     if let Some(shape) = shape {
         latent = latent.shape(shape);
+    }
+    if item.optional("regularised", Item::boolean)? == Some(true) {
+        latent = latent.regularised();
     }
     Ok(if item.optional("linear", Item::boolean)? == Some(true) { latent.linear() } else { latent })
 }

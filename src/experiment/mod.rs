@@ -1,5 +1,6 @@
 //! An experiment file, turned into the library's twin, model and engine.
 
+mod checks;
 mod document;
 mod engine;
 mod grid;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use rheplicant::{Assembly, Dimension, Execution, Key, Operator, Simulator, State};
 use rheplicant_infer::{Error, Model, Values};
 
+pub use checks::Checks;
 pub use document::Item;
 use engine::Choice;
 
@@ -40,8 +42,8 @@ impl Experiment {
         seed: Option<u64>,
         execution: Execution,
     ) -> Result<Self> {
-        document.keys(&["seed", "grid", "twin", "data", "latents", "fit"])?;
-        document.optional("fit", |fit| fit.keys(&engine::KEYS))?;
+        document.keys(&["seed", "grid", "twin", "data", "latents", "fit", "checks"])?;
+        document.optional("fit", |fit| fit.keys(engine::KEYS))?;
         let seed = seed.or(document.optional("seed", Item::whole)?).unwrap_or(0);
         let request = document.optional("data", request)?.unwrap_or_default();
         let recording = data.map(|path| Recording::read(path, &request)).transpose()?;
@@ -63,6 +65,10 @@ impl Experiment {
         Key::new(self.seed).child(2)
     }
 
+    pub fn checks_key(&self) -> Key {
+        Key::new(self.seed).child(4)
+    }
+
     pub fn simulator(&self) -> Result<Simulator> {
         Simulator::with_execution(&self.twin, &self.state, &self.execution)
             .map_err(|error| self.locate(error.into()))
@@ -73,7 +79,14 @@ impl Experiment {
     }
 
     pub fn engine(&self) -> Result<Choice> {
-        Choice::read(self.document.get("fit"))
+        engine::choose(self.document.get("fit"))
+    }
+
+    pub fn checks(&self) -> Result<Checks> {
+        Ok(self
+            .document
+            .optional("checks", |section| Checks::read(section, self.state.grid()))?
+            .unwrap_or_default())
     }
 
     /// The model of the recorded data, or else of a simulation.
@@ -87,6 +100,7 @@ impl Experiment {
             &twin.erase(),
             self.state.grid(),
         )?;
+        let builder = latents::jeffreys(builder, self.document.get("fit"))?;
         let data = match &self.recording {
             Some(recording) => recording.values.clone(),
             None => self
@@ -97,25 +111,32 @@ impl Experiment {
         builder.observe(data, noise).build().map_err(|error| self.locate(error))
     }
 
-    /// What a simulation used for each latent that goes straight into a parameter.
-    pub fn truth(&self) -> Result<Values> {
-        let (twin, mut truth) = (self.twin.clone().erase(), Values::new());
-        for (name, item) in
-            self.document.require("latents")?.entries()?.iter().filter(|_| self.recording.is_none())
-        {
+    /// The twin's own value for each latent that goes straight into a parameter.
+    pub fn twin_values(&self) -> Result<Values> {
+        let (twin, mut values) = (self.twin.clone().erase(), Values::new());
+        for (name, item) in self.document.require("latents")?.entries()? {
             let path = item.optional("into", Item::texts)?.and_then(|paths| paths.first().copied());
-            truth.extend(path.and_then(|path| Some((name.clone(), twin.parameter(path).ok()?))));
+            values.extend(path.and_then(|path| Some((name.clone(), twin.parameter(path).ok()?))));
         }
-        Ok(truth)
+        Ok(values)
+    }
+
+    /// Those values, if the data were simulated from them.
+    pub fn truth(&self) -> Result<Values> {
+        if self.recording.is_none() { self.twin_values() } else { Ok(Values::new()) }
+    }
+
+    pub fn describe_grid(&self) -> String {
+        let [samples, channels] = self.state.grid().shape();
+        format!("Data: {samples} x {channels}")
     }
 
     pub fn describe_data(&self) -> String {
-        let [samples, channels] = self.state.grid().shape();
         match &self.recording {
             Some(recording) => {
-                format!("Data: {samples} x {channels}, from {}", recording.path.display())
+                format!("{}, from {}", self.describe_grid(), recording.path.display())
             }
-            None => format!("Data: {samples} x {channels}, simulated with seed {}", self.seed),
+            None => format!("{}, simulated with seed {}", self.describe_grid(), self.seed),
         }
     }
 
@@ -161,8 +182,11 @@ impl Experiment {
                 (None, rheplicant::Error::Setting { name, .. }) => document.nearest(&["fit", name]),
                 (None, _) => document.nearest(&["fit"]),
             },
+            Error::MixedBlock { .. } => document.nearest(&["fit", "blocks"]),
             Error::NotConverged { .. } => document.nearest(&["fit", "cg"]),
-            Error::StageNoise { .. } | Error::VaryingNoise(_) => document.nearest(&["fit"]),
+            Error::StageNoise { .. } | Error::VaryingNoise(_) | Error::NothingToCollapse => {
+                document.nearest(&["fit"])
+            }
             _ => document.nearest(&["latents"]),
         };
         place.error(error)

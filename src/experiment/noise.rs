@@ -1,12 +1,12 @@
 //! The noise model of the likelihood, from `[fit]` and from what the data file brings.
 
-use rheplicant::{Assembly, Dimension, Field, Grid};
+use rheplicant::{Assembly, Axis, Dimension, Field, Grid};
 use rheplicant_infer::NoiseModel;
 
 use super::document::{Item, Value};
 use super::twin::unit_of;
-use super::values::Axis;
-use crate::data::Recording;
+
+use crate::data::{Recording, read_array};
 use crate::failure::Result;
 
 const NODE: &str = "noise";
@@ -47,6 +47,14 @@ pub fn noise(
         Err(_) => "the noise level is not given; add `sigma` or `radiometer` under [fit]",
     };
     let mut noise = noise.ok_or_else(|| place.error(remedy))?;
+    if let Some(item) = fit("correlation") {
+        let along = item.keys(&["along", "ar1", "matrix"])?.require("along")?.axis()?;
+        noise = match (item.get("ar1"), item.get("matrix")) {
+            (Some(rho), None) => noise.ar1(along, rho.number()?),
+            (None, Some(file)) => noise.correlated(along, read_array(&file.file()?, None, None)?),
+            _ => return Err(item.expected("one of `ar1`, a number, and `matrix`, a file")),
+        };
+    }
     if let Some(recording) = recording {
         noise = recording.flags.iter().cloned().fold(noise, NoiseModel::flagged);
         noise = recording.weights.iter().cloned().fold(noise, NoiseModel::weighted);

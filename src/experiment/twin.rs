@@ -1,7 +1,7 @@
 //! The `[twin]` section: one key for each node of the template that holds an operator.
 
 use rheplicant::Dimension::{self, Frequency, Impedance, Length, Temperature, Time};
-use rheplicant::{Assembly, At, Field, Grid};
+use rheplicant::{Assembly, At, Axis, Field, Grid};
 use rheplicant_radio::ForegroundFamily::*;
 use rheplicant_radio::{
     Adc, AntennaLoss, Bandpass, BeamSpill, Cable, CalLoad, Foreground, Gain, Gamma, GlobalSignal,
@@ -9,7 +9,7 @@ use rheplicant_radio::{
 };
 
 use super::document::{Item, Value};
-use super::values::Axis;
+
 use crate::failure::Result;
 
 type Reader = fn(&Entry) -> Result<Vec<At>>;

@@ -1,7 +1,7 @@
 //! Numbers with units, formulas and profiles, as an experiment file writes them.
 
 use indexmap::IndexMap;
-use rheplicant::{Array, Dimension, Expr, Field, Grid};
+use rheplicant::{Array, Axis, Dimension, Expr, Field, Grid};
 
 use super::document::{Item, Value};
 use crate::data::read_array;
@@ -9,13 +9,6 @@ use crate::failure::Result;
 
 /// A frequency this low without a unit was almost surely meant in MHz.
 const LOWEST_BARE_FREQUENCY: f64 = 1e4;
-
-/// The axis of a list that does not name one.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Axis {
-    Time,
-    Freq,
-}
 
 /// Why `formula` cannot be a quantity of this kind, if it is a constant that cannot.
 pub fn unit_problem(formula: &Expr, wanted: Option<Dimension>) -> Option<String> {
@@ -62,6 +55,10 @@ impl Item {
         }
     }
 
+    pub fn axis(&self) -> Result<Axis> {
+        self.choice(&[("time", Axis::Time), ("freq", Axis::Freq)])
+    }
+
     pub fn number(&self) -> Result<f64> {
         self.quantity(None)
     }
@@ -73,7 +70,8 @@ impl Item {
         self.each().iter().map(|item| item.quantity(unit)).collect()
     }
 
-    /// Finite values from a number, a formula in the grid's names, a list or a file.
+    /// Finite values from a number, a formula in the grid's names, a list or a file. A list lies
+    /// along `axis` unless it names another.
     pub fn values(&self, grid: &Grid, unit: Option<Dimension>, axis: Axis) -> Result<Field> {
         let along = |values: Vec<f64>, axis| {
             if axis == Axis::Time { Field::per_sample(values) } else { Field::per_channel(values) }
@@ -82,9 +80,7 @@ impl Item {
             Value::List(_) => along(self.list(unit)?, axis),
             Value::Table(_) => {
                 self.keys(&["values", "file", "column", "along"])?;
-                let named = self.optional("along", |item| {
-                    item.choice(&[("time", Axis::Time), ("freq", Axis::Freq)])
-                })?;
+                let named = self.optional("along", Item::axis)?;
                 let array = match (self.get("values"), self.get("file")) {
                     (Some(values), None) => Array::row(values.list(unit)?),
                     (None, Some(file)) => {

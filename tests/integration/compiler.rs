@@ -280,6 +280,42 @@ fn normal_draws_invert_the_error_function_into_the_tails() {
     assert!(uniform.values().iter().any(|&u| u < 1e-5));
 }
 
+/// Such sums are reduced to sufficient statistics, which must keep a small residual under a large
+/// signal, and keep out a NaN that only masked cells read.
+#[test]
+fn squared_residuals_of_a_table_keep_their_accuracy() {
+    let body: Body = |x, device| {
+        let (mut stream, rows) = (Key::new(1).stream(), 900);
+        let gain = Array::from_fn([rows, 1], |_, _| 1.0 + 0.1 * stream.normal());
+        let data =
+            Array::from_fn([rows, 2], |t, _| gain.at(t, 0) * 5000.0 + 1e-3 * stream.normal())
+                .to_tensor(device);
+        let masked =
+            Array::from_fn([rows, 2], |t, n| f64::from((t % 3, n) == (2, 1) || t % 7 == 0))
+                .to_tensor(device)
+                .greater_elem(0.5);
+        let model = x[0].clone().select(0, indices((0..rows).map(|t| t % 3).collect(), device))
+            * gain.to_tensor(device);
+        ((data - model).mask_fill(masked, 0.0) * Array::row([1e3, 2e3]).to_tensor(device))
+            .square()
+            .sum()
+            .reshape([1, 1])
+    };
+    let table =
+        Array::from_fn(
+            [3, 2],
+            |k, n| if (k, n) == (2, 1) { f64::NAN } else { 5000.0 + 1e-4 * k as f64 },
+        );
+    let [fast, plain] = [Execution::Compiled, Execution::OpByOp(device::cpu())].map(|execution| {
+        evaluate(
+            &function(vec![Port::hot([3, 2])], &execution, body).gradient(&[0]).unwrap(),
+            std::slice::from_ref(&table),
+        )
+    });
+    close("value", &fast[..1], &plain[..1], 1e-9);
+    close("gradient", &fast[1..], &plain[1..], 1e-7);
+}
+
 #[test]
 fn clamps_pass_nan_on_and_unchosen_branches_do_not() {
     let body: Body = |x, _| {

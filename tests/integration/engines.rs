@@ -222,7 +222,7 @@ fn spectrum_model(stage: Lambda, level: Field, sd: f64) -> Model {
     let data = Simulator::new(&twin, &state).unwrap().run(Key::new(1)).unwrap();
     Model::builder(twin, &state)
         .observe(data, NoiseModel::of_stage("noise"))
-        .free("uniform_sky.level", Prior::normal(0.0, sd))
+        .free("uniform_sky.level", Latent::new(Prior::normal(0.0, sd)).regularised())
         .build()
         .unwrap()
 }

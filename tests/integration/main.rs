@@ -1,5 +1,6 @@
 //! Every integration test, in one binary, because each binary links Burn anew.
 
+mod analysis;
 mod burn_faults;
 mod command;
 mod command_data;
@@ -12,4 +13,6 @@ mod public_data;
 mod reference_core;
 mod reference_inference;
 mod reference_radio;
+mod reference_structure;
+mod structure;
 mod support;

@@ -51,7 +51,7 @@ fn edges_gives_the_reference_posterior_for_any_seed() {
 #[ignore = "needs a Python with ArviZ in $RHEPLICANT_PYTHON"]
 fn arviz_reads_the_posterior_and_agrees_with_the_summary() {
     let sandbox = Sandbox::new();
-    let matrix = "latents.pair={size=[2,3], prior='normal(1, 1)', bind={'gain.gain'='1 + 1e-4*sum(pair) + 0.02*sin(2*pi*t/60)'}}";
+    let matrix = "latents.pair={size=[2,3], regularised=true, prior='normal(1, 1)', bind={'gain.gain'='1 + 1e-4*sum(pair) + 0.02*sin(2*pi*t/60)'}}";
     for args in [
         &["tour.toml"][..],
         &["edges.toml"],

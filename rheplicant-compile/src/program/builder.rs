@@ -9,21 +9,27 @@ use crate::array::{Array, Shape, size};
 #[derive(Default)]
 pub(crate) struct Builder {
     pub nodes: Vec<Node>,
+    /// Whether each node depends on an input.
+    pub varies: Vec<bool>,
     known: HashMap<Node, Id>,
 }
 
 impl Builder {
     /// Continues `program`, whose ids stay valid.
     pub fn resume(program: &Program) -> Self {
-        Self {
-            nodes: program.nodes.clone(),
-            known: program.nodes.iter().cloned().zip(0..).collect(),
-        }
+        let mut builder = Self::default();
+        program
+            .nodes
+            .iter()
+            .for_each(|node| _ = builder.raw(node.op.clone(), &node.args, node.shape));
+        builder
     }
 
     /// Adds a node exactly as given.
     pub fn raw(&mut self, op: Op, args: &[Id], shape: Shape) -> Id {
         *self.known.entry(Node { op, args: args.to_vec(), shape }).or_insert_with_key(|node| {
+            self.varies
+                .push(matches!(node.op, Op::Input(_)) || args.iter().any(|&arg| self.varies[arg]));
             self.nodes.push(node.clone());
             self.nodes.len() - 1
         })

@@ -3,6 +3,7 @@
 //! Tensors of other ranks are stored with their leading axes merged into rows. Masks are 0 or 1.
 
 mod builder;
+mod least_squares;
 mod linearity;
 mod simplify;
 

@@ -175,6 +175,11 @@ impl Builder {
             let total = self.scale(total, repeats as f64);
             return self.expand(total, shape);
         }
+        if summed[0]
+            && let Some(by_column) = self.sum_of_squares(x)
+        {
+            return self.sum(by_column, shape);
+        }
         if self.nodes[x].op == Op::Sum {
             return self.sum(self.nodes[x].args[0], shape);
         }

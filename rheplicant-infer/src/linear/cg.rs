@@ -56,7 +56,7 @@ impl System {
         misfit: &Function,
         forward: &Function,
     ) -> Result<Self> {
-        let sites = Site::pack(block.iter().map(|&index| ("", model.sites()[index].shape)));
+        let sites = model.packed(block);
         let vector = Port::hot([1, dimension(&sites)]);
         let slow = &forward.ports()[..model.sites().len() + 1];
         let operator =
@@ -105,13 +105,14 @@ impl System {
         Ok(Self { model: model.clone(), block: block.to_vec(), residual, noise, step })
     }
 
-    /// A solver with the other latents as in `point`.
-    pub fn solver(&self, point: &[f64], precision: &Array) -> Result<Solver<'_>> {
-        let [residual, noise, step] = [&self.residual, &self.noise, &self.step].map(|function| {
-            let mut runner = function.runner();
-            set_point(&mut runner, self.model.sites(), point, precision.clone()).map(|()| runner)
-        });
-        Ok(Solver { system: self, residual: residual?, noise: noise?, step: step? })
+    /// A solver, which must be told where the other latents are before it is used.
+    pub fn solver(&self) -> Solver<'_> {
+        Solver {
+            system: self,
+            residual: self.residual.runner(),
+            noise: self.noise.runner(),
+            step: self.step.runner(),
+        }
     }
 }
 
@@ -173,6 +174,18 @@ pub(super) struct Solver<'a> {
 }
 
 impl Solver<'_> {
+    pub fn move_to(&mut self, point: &[f64], precision: &Array) -> Result<()> {
+        let runners = [&mut self.residual, &mut self.noise, &mut self.step];
+        runners.into_iter().try_for_each(|runner| {
+            set_point(runner, self.system.model.sites(), point, precision.clone())
+        })
+    }
+
+    /// The gradient of the Gaussian's log density.
+    pub fn gradient(&mut self, x: &[f64]) -> Result<Vec<f64>> {
+        Ok(self.residual.evaluate(&[x])?.swap_remove(0).into_values())
+    }
+
     /// `A^T e1 + e2`. Added to the right-hand side, it turns the mean into a posterior draw.
     pub fn perturbation(&mut self, key: Key) -> Result<Vec<f64>> {
         let mut sum =
@@ -201,7 +214,7 @@ impl Solver<'_> {
     pub fn solve(
         &mut self,
         x: &mut [f64],
-        extra: Option<&[f64]>,
+        extra: &[f64],
         guide: &Preconditioner,
         settings: &Cg,
     ) -> Result<(usize, f64)> {
@@ -227,7 +240,7 @@ impl Solver<'_> {
         // only the true one can end the solve.
         let error = loop {
             self.residual.run(&[x], &mut [&mut r])?;
-            extra.into_iter().for_each(|extra| crate::target::add_scaled(&mut r, 1.0, extra));
+            crate::target::add_scaled(&mut r, 1.0, extra);
             let mut error = precondition(&r, &mut z);
             if error <= goal || iterations >= limit || !error.is_finite() || error > 0.5 * previous
             {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use faer::Mat;
 
-use crate::target::{add_scaled, dot};
+use crate::target::dot;
 
 /// Which unknowns are local to a group, and which global.
 #[derive(Clone, Debug, PartialEq)]
@@ -157,6 +157,80 @@ impl Factor {
         sum
     }
 
+    /// With a standard normal prior on every unknown.
+    pub(crate) fn with_unit_prior(&self) -> Self {
+        self.with_ridge(&vec![1.0; self.dim()])
+    }
+
+    /// Each entry of `R` that can be other than zero: its row, its column and its value.
+    fn entries(&self) -> impl Iterator<Item = (usize, usize, f64)> {
+        let (Layout { groups, local, global }, depth) = (&*self.layout, self.layout.depth());
+        let own = (0..depth)
+            .flat_map(move |k| (k..self.layout.width()).map(move |j| (k, j)))
+            .flat_map(move |(k, j)| {
+                let column = move |g: usize| {
+                    if j < depth { local[j * groups + g] } else { global[j - depth] }
+                };
+                self.entry(k, j)
+                    .iter()
+                    .enumerate()
+                    .map(move |(g, &value)| (local[k * groups + g], column(g), value))
+            });
+        own.chain(self.global.iter().zip(global).flat_map(move |(row, &at)| {
+            row.iter().zip(global).map(move |(&value, &column)| (at, column, value))
+        }))
+    }
+
+    /// `R x`: a step in standard deviations.
+    pub fn apply(&self, x: &[f64]) -> Vec<f64> {
+        let mut product = vec![0.0; x.len()];
+        self.entries().for_each(|(row, column, value)| product[row] += value * x[column]);
+        product
+    }
+
+    /// The square roots of the information matrix's diagonal.
+    pub(crate) fn column_norms(&self) -> Vec<f64> {
+        let mut squares = vec![0.0; self.dim()];
+        self.entries().for_each(|(_, column, value)| squares[column] += value * value);
+        squares.into_iter().map(f64::sqrt).collect()
+    }
+
+    pub(crate) fn to_matrix(&self) -> Mat<f64> {
+        let mut matrix = Mat::zeros(self.dim(), self.dim());
+        self.entries().for_each(|(row, column, value)| matrix[(row, column)] = value);
+        matrix
+    }
+
+    pub(crate) fn inverse_matrix(&self) -> Mat<f64> {
+        let mut inverse = Mat::identity(self.dim(), self.dim());
+        (0..self.dim()).for_each(|j| self.solve(inverse.col_as_slice_mut(j)));
+        inverse
+    }
+
+    /// The covariance of the unknowns at `positions`.
+    pub(crate) fn covariance_of(&self, positions: &[usize]) -> Mat<f64> {
+        let columns: Vec<_> = positions.iter().map(|&at| self.covariance_column(at)).collect();
+        Mat::from_fn(positions.len(), positions.len(), |i, j| columns[j][positions[i]])
+    }
+
+    /// The factor of the unknowns at `positions`, with the others integrated out.
+    pub(crate) fn marginal(&self, positions: &[usize]) -> Option<Self> {
+        let count = positions.len();
+        let mut rows = Mat::<f64>::identity(count, count);
+        self.covariance_of(positions)
+            .llt(faer::Side::Lower)
+            .ok()?
+            .L()
+            .solve_lower_triangular_in_place(rows.as_mut());
+        let mut factor = Self::zero(Arc::new(Layout {
+            groups: 1,
+            local: Vec::new(),
+            global: (0..count).collect(),
+        }));
+        factor.absorb_global(count, |i, j| rows[(i, j)]);
+        Some(factor)
+    }
+
     /// `x = R^-1 x`, which turns white noise into a draw with covariance `(R^T R)^-1`.
     pub fn solve(&self, x: &mut [f64]) {
         let Layout { groups, local, global } = &*self.layout;
@@ -219,25 +293,6 @@ impl Factor {
         let squared = dot(x, x);
         self.solve(x);
         squared
-    }
-
-    /// `|R x|`: the length of a step in standard deviations.
-    pub fn length(&self, x: &[f64]) -> f64 {
-        let Layout { groups, local, global } = &*self.layout;
-        let (depth, shared) =
-            (self.layout.depth(), global.iter().map(|&at| x[at]).collect::<Vec<_>>());
-        let mut squares: f64 = self.global.iter().map(|row| dot(row, &shared).powi(2)).sum();
-        for k in 0..depth {
-            let own =
-                |g: usize| (k..depth).map(|j| self.entry(k, j)[g] * x[local[j * groups + g]]).sum();
-            let mut row: Vec<f64> = (0..*groups).map(own).collect();
-            shared
-                .iter()
-                .enumerate()
-                .for_each(|(j, &value)| add_scaled(&mut row, value, self.entry(k, depth + j)));
-            squares += dot(&row, &row);
-        }
-        squares.sqrt()
     }
 
     /// `ln det R`: half the log-determinant of the information matrix.

@@ -36,9 +36,7 @@ pub(crate) struct Jacobian {
 impl Jacobian {
     /// `derivative` is the pushforward by `block` of a function of the latents and the precision.
     pub fn new(model: &Model, derivative: &Function, block: &[usize]) -> Self {
-        let sites = Site::pack(
-            block.iter().map(|&index| (&model.sites()[index].name, model.sites()[index].shape)),
-        );
+        let sites = model.packed(block);
         let grid = model.data().shape();
         let is_local = |site: &Site, axis: usize| grid[axis] > 1 && site.shape[axis] == grid[axis];
         let width = |axis| {

@@ -3,11 +3,18 @@
 mod block;
 mod cg;
 mod factor;
+mod gls;
 mod jacobian;
+mod null_space;
 mod operator;
+
+mod conditional;
 
 pub use block::{Gaussian, LinearBlock};
 pub use cg::Cg;
+pub(crate) use conditional::Conditional;
 pub use factor::Factor;
+pub use gls::{Gls, Reweighted};
 pub(crate) use jacobian::Jacobian;
+pub(crate) use null_space::{Direction, NullSpace};
 pub use operator::LinearOperator;

@@ -27,9 +27,7 @@ impl Model {
             forward.set(index, site.array(&origin))?;
             adjoint.set(index, site.array(&origin))?;
         }
-        let sites = Site::pack(
-            block.iter().map(|&index| (&self.sites()[index].name, self.sites()[index].shape)),
-        );
+        let sites = self.packed(&block);
         Ok(LinearOperator {
             sites,
             offset: predict.runner().evaluate(&[&origin])?.swap_remove(0),

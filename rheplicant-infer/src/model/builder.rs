@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rheplicant::{AnyOperator, Array, Execution, Expr, Field, Grid, Shape, State, var};
 
+use super::jeffreys::Jeffreys;
 use super::space::{Binding, Fields, Source, Space, fill};
 use super::{Joint, Model, stage_noise};
 use crate::likelihood::Likelihood;
@@ -19,6 +20,8 @@ pub struct ModelBuilder {
     latents: Vec<(String, Latent)>,
     bindings: Vec<Binding>,
     execution: Execution,
+    /// The latents under the Jeffreys prior, and whether the noise level may be inferred.
+    jeffreys: Option<(Vec<String>, bool)>,
 }
 
 impl ModelBuilder {
@@ -30,6 +33,7 @@ impl ModelBuilder {
             latents: Vec::new(),
             bindings: Vec::new(),
             execution: Execution::default(),
+            jeffreys: None,
         }
     }
 
@@ -74,6 +78,22 @@ impl ModelBuilder {
         )
     }
 
+    /// Gives these latents, which have no priors of their own, the Jeffreys prior: the square root of
+    /// the determinant of their Fisher information. It is not normalised.
+    ///
+    /// With an inferred noise level it also multiplies that level's posterior by `sigma^-n` for `n`
+    /// unknowns, so that is refused unless `allow_inferred_noise`.
+    pub fn jeffreys<S: Into<String>>(
+        self,
+        latents: impl IntoIterator<Item = S>,
+        allow_inferred_noise: bool,
+    ) -> Self {
+        Self {
+            jeffreys: Some((latents.into_iter().map(Into::into).collect(), allow_inferred_noise)),
+            ..self
+        }
+    }
+
     /// Chooses how the model runs. It is compiled otherwise.
     pub fn execution(self, execution: Execution) -> Self {
         Self { execution, ..self }
@@ -99,10 +119,22 @@ impl ModelBuilder {
                 stage_noise::take(&self.twin, node, &self.state, &self.bindings)?;
         }
         let init = self.initial_values()?;
-        let linear: Vec<usize> =
-            (0..init.len()).filter(|&index| self.latents[index].1.linear).collect();
+        let has_parent = |latent: &Latent| {
+            latent
+                .prior
+                .iter()
+                .flat_map(|prior| prior.args())
+                .flat_map(Expr::names)
+                .any(|name| init.contains_key(name))
+        };
         let space = Arc::new(Space {
             sites: Site::pack(init.iter().map(|(name, init)| (name, init.shape()))),
+            declared_linear: self.latents.iter().map(|(_, latent)| latent.linear).collect(),
+            regularised: self
+                .latents
+                .iter()
+                .map(|(_, latent)| latent.regularised || has_parent(latent))
+                .collect(),
             priors: self.latents.into_iter().map(|(_, latent)| latent.prior).collect(),
             twin: self.twin,
             state: self.state,
@@ -118,14 +150,30 @@ impl ModelBuilder {
             }
             _ => error.into(),
         })?;
-        let likelihood = Likelihood::new(&data, &noise, predict.outputs()[0])?;
-        let joint = Arc::new(Joint { space, execution: self.execution, predict, likelihood });
+        let likelihood = Arc::new(Likelihood::new(&data, &noise, predict.outputs()[0])?);
+        let joint = Arc::new(Joint {
+            space,
+            execution: self.execution,
+            predict,
+            likelihood,
+            jeffreys: None,
+        });
         let model = Model { joint, noise, cache: Arc::default() };
         if let Level::Inferred(_) = model.noise.level {
             model.score(&start)?;
         }
-        linear.into_iter().try_for_each(|index| model.require_linear(&[index], &Values::new()))?;
-        Ok(model)
+        for index in
+            model.all().into_iter().filter(|&index| model.joint.space.declared_linear[index])
+        {
+            model.require_linear(&[index], &Values::new())?;
+        }
+        let Some((names, allow_inferred_noise)) = self.jeffreys else { return Ok(model) };
+        let jeffreys = Jeffreys::new(
+            &model,
+            &names.iter().map(String::as_str).collect::<Vec<_>>(),
+            allow_inferred_noise,
+        )?;
+        Ok(model.with_joint(Joint { jeffreys: Some(jeffreys), ..(*model.joint).clone() }))
     }
 
     fn resolve_targets(&mut self) -> Result<()> {

@@ -8,16 +8,19 @@ use burn::tensor::{Device, Tensor};
 use rheplicant::{Array, Execution, Field, Result};
 use rheplicant_compile::Port;
 
+use super::jeffreys::Jeffreys;
 use super::space::{Fields, Space};
 use crate::Function;
 use crate::likelihood::{Likelihood, Scale};
 
+#[derive(Clone)]
 pub(crate) struct Joint {
     pub space: Arc<Space>,
     pub execution: Execution,
     /// From physical values to the prediction.
     pub predict: Function,
-    pub likelihood: Likelihood,
+    pub likelihood: Arc<Likelihood>,
+    pub jeffreys: Option<Jeffreys>,
 }
 
 impl Space {
@@ -35,15 +38,6 @@ impl Space {
 }
 
 impl Joint {
-    pub fn with_likelihood(&self, likelihood: Likelihood) -> Self {
-        Self {
-            space: self.space.clone(),
-            execution: self.execution.clone(),
-            predict: self.predict.clone(),
-            likelihood,
-        }
-    }
-
     /// A function of the latents and then of `extra` inputs.
     pub fn function(
         self: &Arc<Self>,
@@ -71,10 +65,14 @@ impl Joint {
         Ok((prediction, scale))
     }
 
-    fn log_likelihood(&self, values: &Fields, device: &Device) -> Result<Field> {
+    /// The log-likelihood, and the Jeffreys prior that comes from it.
+    fn data_terms(&self, values: &Fields, device: &Device) -> Result<Field> {
         let (prediction, scale) = self.observe(values, device)?;
         let [log_likelihood, _] = self.likelihood.score(&prediction, scale.as_ref());
-        Ok(log_likelihood)
+        match &self.jeffreys {
+            Some(jeffreys) => Ok(log_likelihood + jeffreys.log_density(self, values, device)?),
+            None => Ok(log_likelihood),
+        }
     }
 
     fn with_gradient(&self, function: Function) -> Result<Function> {
@@ -98,7 +96,7 @@ impl Joint {
             } else {
                 joint.space.log_prior(&values)?
             };
-            Ok(vec![joint.log_likelihood(&values, device)? + prior])
+            Ok(vec![joint.data_terms(&values, device)? + prior])
         })?)
     }
 
@@ -106,7 +104,7 @@ impl Joint {
     pub fn physical_density(self: &Arc<Self>) -> Result<Function> {
         self.with_gradient(self.function(Vec::new(), |joint, values, device| {
             let values = joint.space.named(values);
-            Ok(vec![joint.log_likelihood(&values, device)? + joint.space.log_prior(&values)?])
+            Ok(vec![joint.data_terms(&values, device)? + joint.space.log_prior(&values)?])
         })?)
     }
 
@@ -122,10 +120,13 @@ impl Joint {
     /// From physical values to one over each cell's standard deviation.
     pub fn precision(self: &Arc<Self>) -> Result<Function> {
         self.function(Vec::new(), |joint, values, device| {
-            let (_, scale) = joint.observe(&joint.space.named(values), device)?;
-            let precision = joint.likelihood.precision(scale.as_ref(), device);
-            Ok(vec![precision.expand(joint.precision_shape())])
+            Ok(vec![joint.precision_at(&joint.space.named(values), device)?])
         })
+    }
+
+    pub fn precision_at(&self, values: &Fields, device: &Device) -> Result<Field> {
+        let (_, scale) = self.observe(values, device)?;
+        Ok(self.likelihood.precision(scale.as_ref(), device).expand(self.precision_shape()))
     }
 
     fn precision_shape(&self) -> [usize; 2] {
@@ -135,18 +136,21 @@ impl Joint {
         }
     }
 
-    /// From standard coordinates, and the precision as a slow input, to the residuals in units of
+    /// From `standard` coordinates or physical values, and the precision as a slow input, to the
+    /// residuals in units of
     /// the noise. `with_noise_level` adds rows for a noise level that depends on the latents; the
     /// Jacobian of the whole is then a square root of the Fisher information.
-    pub fn misfit(self: &Arc<Self>, with_noise_level: bool) -> Result<Function> {
+    pub fn misfit(self: &Arc<Self>, standard: bool, with_noise_level: bool) -> Result<Function> {
         let precision = match self.likelihood.scale {
             Scale::One => self.likelihood.weight.clone(),
             _ => Array::full(self.precision_shape(), 0.0),
         };
         self.function(vec![Port::slow(precision)], move |joint, inputs, device| {
-            let (standard, precision) = inputs.split_at(inputs.len() - 1);
-            let (prediction, scale) = joint.observe(&joint.space.physical(standard)?, device)?;
-            let misfit = joint.likelihood.residual(&prediction) * Field::from(precision[0].clone());
+            let (point, precision) = inputs.split_at(inputs.len() - 1);
+            let values =
+                if standard { joint.space.physical(point)? } else { joint.space.named(point) };
+            let (prediction, scale) = joint.observe(&values, device)?;
+            let misfit = joint.likelihood.misfit(&prediction, &precision[0].clone().into());
             Ok(vec![match scale.filter(|_| with_noise_level) {
                 Some(scale) => {
                     Field::stack(&[misfit, (scale.ln() * SQRT_2).expand(prediction.shape())])

@@ -1,6 +1,8 @@
 //! A twin, its latents and its data: one joint density.
 
 mod builder;
+mod conjugacy;
+mod jeffreys;
 mod joint;
 mod linearity;
 mod space;
@@ -17,19 +19,22 @@ pub(crate) use target::View;
 
 use crate::latent::by_name;
 use crate::likelihood::{Likelihood, Scale};
-use crate::{Driver, Engine, Error, Function, NoiseModel, Posterior, Result, Site, Values};
+use crate::{
+    Driver, Engine, Error, Function, Identifiability, NoiseModel, Posterior, Result, Site, Values,
+};
 
 /// The posterior of a twin's latents, given data. Clones share it.
 #[derive(Clone)]
 pub struct Model {
     pub(crate) joint: Arc<Joint>,
     noise: NoiseModel,
-    cache: Arc<Cache>,
+    pub(crate) cache: Arc<Cache>,
 }
 
-/// Functions that are compiled when they are first needed.
+/// What is made when it is first needed.
 #[derive(Default)]
-struct Cache {
+pub(crate) struct Cache {
+    pub identifiability: Lazy<Option<Identifiability>>,
     physical: Lazy,
     /// The gradient in standard coordinates, without and with their Jacobian.
     standard_density: [Lazy; 2],
@@ -41,14 +46,19 @@ struct Cache {
     fisher: Lazy,
 }
 
-#[derive(Default)]
-struct Lazy(OnceLock<Result<Function>>);
+pub(crate) struct Lazy<T = Function>(OnceLock<Result<T>>);
 
-impl Lazy {
-    fn get(&self, build: impl FnOnce() -> rheplicant::Result<Function>) -> Result<&Function> {
-        // Not `get_or_init`: op by op, a build uses the thread pool, whose jobs may come back here.
+impl<T> Default for Lazy<T> {
+    fn default() -> Self {
+        Self(OnceLock::new())
+    }
+}
+
+impl<T> Lazy<T> {
+    pub fn get<E: Into<Error>>(&self, build: impl FnOnce() -> Result<T, E>) -> Result<&T> {
+        // Not `get_or_init`: a build may use the thread pool, whose jobs may come back here.
         if self.0.get().is_none() {
-            _ = self.0.set(build().map_err(Error::from));
+            _ = self.0.set(build().map_err(Into::into));
         }
         self.0.wait().as_ref().map_err(Clone::clone)
     }
@@ -86,11 +96,19 @@ impl Model {
 
     /// The same model of other data. The twin is not traced again.
     pub fn with_data(&self, data: &Array) -> Result<Self> {
-        let likelihood = Likelihood::new(data, &self.noise, self.data().shape())?;
-        Ok(Self {
-            joint: Arc::new(self.joint.with_likelihood(likelihood)),
-            noise: self.noise.clone(),
-            cache: Arc::default(),
+        let likelihood = Arc::new(Likelihood::new(data, &self.noise, self.data().shape())?);
+        Ok(self.with_joint(Joint { likelihood, ..(*self.joint).clone() }))
+    }
+
+    fn with_joint(&self, joint: Joint) -> Self {
+        Self { joint: Arc::new(joint), noise: self.noise.clone(), cache: Arc::default() }
+    }
+
+    /// The model without the clamps that act on a linear block.
+    pub(crate) fn unclamped(&self, block: &[usize]) -> Self {
+        self.with_joint(Joint {
+            predict: self.joint.predict.unclamped(block),
+            ..(*self.joint).clone()
         })
     }
 
@@ -135,12 +153,13 @@ impl Model {
             self.joint.space.flatten(at)?,
             self.cache.physical_density.get(|| self.joint.physical_density())?,
         );
-        let (mut value, mut gradient) = ([0.0], vec![0.0; point.len()]);
-        function.runner().run(&[&point], &mut [&mut value, &mut gradient])?;
+        let mut gradient = vec![0.0; point.len()];
+        let value =
+            crate::target::value_and_gradient(&mut function.runner(), &[&point], &mut gradient)?;
         let possible = |value: f64| if value.is_nan() { f64::NEG_INFINITY } else { value };
         Ok(Density {
             log_posterior: if self.joint.space.standard(&point).is_ok() {
-                possible(value[0])
+                possible(value)
             } else {
                 f64::NEG_INFINITY
             },
@@ -187,8 +206,13 @@ impl Model {
         self.cache.physical.get(|| self.joint.physical())
     }
 
+    pub(crate) fn standard_density(&self, jacobian: bool) -> Result<&Function> {
+        self.cache.standard_density[usize::from(jacobian)]
+            .get(|| self.joint.standard_density(jacobian))
+    }
+
     pub(crate) fn misfit(&self) -> Result<&Function> {
-        self.cache.misfit.get(|| self.joint.misfit(false))
+        self.cache.misfit.get(|| self.joint.misfit(true, false))
     }
 
     /// One over each cell's standard deviation, at physical values.
@@ -231,13 +255,32 @@ impl Model {
         crate::error::quoted(indices.iter().map(|&index| &self.sites()[index].name))
     }
 
+    /// The sites of some latents, laid end to end on their own.
+    pub(crate) fn packed(&self, indices: &[usize]) -> Vec<Site> {
+        Site::pack(
+            indices.iter().map(|&index| (&self.sites()[index].name, self.sites()[index].shape)),
+        )
+    }
+
+    /// Where the elements of some latents lie in a flat vector over all.
+    pub(crate) fn positions(&self, indices: &[usize]) -> Vec<usize> {
+        indices.iter().flat_map(|&index| self.sites()[index].range.clone()).collect()
+    }
+
     pub(crate) fn all(&self) -> Vec<usize> {
         (0..self.sites().len()).collect()
     }
 
     /// Refuses a model that cannot be sampled.
     pub(crate) fn require_priors(&self) -> Result<()> {
-        match self.joint.space.priors.iter().position(Option::is_none) {
+        let covered = |index| {
+            self.joint.jeffreys.as_ref().is_some_and(|jeffreys| jeffreys.block.contains(&index))
+        };
+        match self
+            .all()
+            .into_iter()
+            .find(|&index| self.joint.space.priors[index].is_none() && !covered(index))
+        {
             Some(index) => Err(Error::NoPrior(self.sites()[index].name.clone())),
             None => Ok(()),
         }

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use rheplicant::{AnyOperator, Array, Expr, Field, Operator, State};
 
 use crate::latent::dimension;
+use crate::prior::Family;
 use crate::{Error, Prior, Result, Site, Values};
 
 /// Values of the latents in tensor code.
@@ -76,6 +77,8 @@ pub(crate) struct Space {
     pub state: State,
     pub sites: Vec<Site>,
     pub priors: Vec<Option<Prior>>,
+    pub declared_linear: Vec<bool>,
+    pub regularised: Vec<bool>,
     pub init: Values,
     pub bindings: Vec<Binding>,
 }
@@ -166,6 +169,34 @@ impl Space {
             earlier.insert(name, value);
         }
         Ok(flat)
+    }
+
+    /// The width of each element's prior at physical `values`, if that prior is normal and depends on
+    /// none of the latents `moving`.
+    pub fn normal_sd(
+        &self,
+        index: usize,
+        values: &[f64],
+        moving: &[usize],
+    ) -> Result<Option<Vec<f64>>> {
+        let is_still = |prior: &Prior| {
+            !prior.args().iter().flat_map(Expr::names).any(|name| {
+                moving.iter().any(|&other| other < index && self.sites[other].name == name)
+            })
+        };
+        let Some(prior) = self.priors[index]
+            .as_ref()
+            .filter(|prior| prior.family == Family::Normal && is_still(prior))
+        else {
+            return Ok(None);
+        };
+        let earlier = self.fields(values).into_iter().take(index).collect();
+        Ok(Some(
+            prior.given(&earlier, self.state.grid())?.args[1]
+                .expand(self.sites[index].shape)
+                .to_array()?
+                .into_values(),
+        ))
     }
 
     /// The log prior, as a density over physical values.

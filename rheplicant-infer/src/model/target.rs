@@ -6,7 +6,7 @@ use super::Model;
 use crate::latent::label;
 use crate::likelihood::Scale;
 use crate::linear::Jacobian;
-use crate::target::{Point, no_start};
+use crate::target::{Point, no_start, value_and_gradient};
 use crate::{Evaluator, Factor, Result, Runner, Site, Target, Values};
 
 /// A latent without a prior still gets this much curvature, so that a solve is always defined.
@@ -38,10 +38,8 @@ impl Target for View<'_> {
     }
 
     fn evaluator(&self) -> Result<Box<dyn Evaluator + '_>> {
-        let (model, jacobian) = (self.model, self.jacobian);
-        let density = model.cache.standard_density[usize::from(jacobian)]
-            .get(|| model.joint.standard_density(jacobian))?;
-        Ok(Box::new(Worker { model, density: density.runner(), physical: None, jacobian: None }))
+        let density = self.model.standard_density(self.jacobian)?.runner();
+        Ok(Box::new(Worker { model: self.model, density, physical: None, jacobian: None }))
     }
 
     fn start(&self) -> Vec<f64> {
@@ -121,9 +119,7 @@ struct Worker<'a> {
 
 impl Evaluator for Worker<'_> {
     fn evaluate(&mut self, point: &[f64], gradient: &mut [f64]) -> Result<f64> {
-        let mut value = [0.0];
-        self.density.run(&[point], &mut [&mut value, gradient])?;
-        Ok(value[0])
+        value_and_gradient(&mut self.density, &[point], gradient)
     }
 
     fn curvature(&mut self, point: &[f64]) -> Result<Option<Factor>> {
@@ -136,7 +132,7 @@ impl Evaluator for Worker<'_> {
                 let derivative = model
                     .cache
                     .fisher
-                    .get(|| model.joint.misfit(true)?.pushforward(&model.all()))?;
+                    .get(|| model.joint.misfit(true, true)?.pushforward(&model.all()))?;
                 empty.insert(Jacobian::new(model, derivative, &model.all()))
             }
         };

@@ -8,12 +8,16 @@ mod warmup;
 
 pub use metric::Metric;
 pub use start::Start;
+pub(crate) use start::{Frame, Origin, peaks};
+pub(crate) use warmup::Chain;
 
 use crate::error::require;
 use crate::posterior::check_size;
-use crate::{Driver, Engine, Model, Posterior, Problem, Result, Target};
+use crate::{Driver, Engine, Evaluator, Model, Posterior, Problem, Result, Target};
 use tree::Transition;
-use warmup::Chain;
+
+/// A run that worked on more numbers than this, a few seconds' worth, is not repeated unasked.
+const MAX_RETRIED_WORK: f64 = 2e9;
 
 /// The settings of NUTS.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +26,8 @@ pub struct Nuts {
     pub chains: usize,
     /// Draws kept from each chain.
     pub draws: usize,
+    /// Transitions for each draw that is kept.
+    pub thin: usize,
     /// Draws spent on tuning, or `None` for what the metric needs: 200 if it is fixed, 400 if it is
     /// diagonal and 800 otherwise.
     pub warmup: Option<usize>,
@@ -40,6 +46,7 @@ impl Default for Nuts {
         Self {
             chains: 4,
             draws: 1000,
+            thin: 1,
             warmup: None,
             target_accept: 0.8,
             max_depth: 10,
@@ -69,34 +76,88 @@ impl Nuts {
             self.warmup.unwrap_or(0),
             "at most 10000000",
         )?;
+        require((1..=10_000).contains(&self.thin), "thin", self.thin, "between 1 and 10000")?;
         check_size(self.chains, self.draws, dim)
     }
 
     /// Samples any target.
     pub fn sample(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
-        let dim = target.dim();
-        self.check_settings(dim)?;
-        let warmup = self.warmup.unwrap_or(self.metric.resolved(dim).warmup());
+        self.sample_with_retries(target, 0, driver)
+    }
+
+    pub(crate) fn sample_with_retries(
+        &self,
+        target: &dyn Target,
+        retries: usize,
+        driver: &Driver,
+    ) -> Result<Posterior> {
+        self.check_settings(target.dim())?;
         let origins = self.start.origins(target, self.chains, &driver.child(0))?;
-        let chains = driver.child(1).run(
+        self.sample_from(target, &origins, retries, driver)
+    }
+
+    /// While the diagnostics fail and a run is cheap, it is repeated with more care. Each run stands
+    /// alone, and only the last is returned.
+    pub(crate) fn sample_from(
+        &self,
+        target: &dyn Target,
+        origins: &[Origin],
+        retries: usize,
+        driver: &Driver,
+    ) -> Result<Posterior> {
+        let (mut settings, mut posterior) =
+            (self.clone(), self.run(target, origins, &driver.child(1))?);
+        for retry in 0..retries as u64 {
+            let steps: f64 = posterior.statistic("n_steps").into_iter().flatten().sum();
+            if steps * (settings.thin * target.cost()) as f64 > MAX_RETRIED_WORK {
+                break;
+            }
+            let problems = posterior.summary().problems;
+            if problems.is_empty() {
+                break;
+            }
+            let diverged = problems
+                .iter()
+                .filter(|problem| matches!(problem, Problem::Divergences { .. }))
+                .count();
+            if diverged > 0 {
+                settings.target_accept = 1.0 - (1.0 - settings.target_accept) / 8.0;
+            }
+            if problems.len() > diverged {
+                settings.thin *= 3;
+            }
+            posterior = settings.run(target, origins, &driver.child(1).child(u64::MAX - retry))?;
+            let Self { target_accept, thin, .. } = settings;
+            posterior.notes.push(format!("A first run failed its diagnostics. This one has target_accept = {target_accept:.4} and thin = {thin}."));
+        }
+        Ok(posterior)
+    }
+
+    fn run(&self, target: &dyn Target, origins: &[Origin], driver: &Driver) -> Result<Posterior> {
+        let dim = target.dim();
+        let warmup = self.warmup.unwrap_or(self.metric.resolved(dim).warmup());
+        let chains = driver.run(
             "sampling",
             0..self.chains,
-            warmup + self.draws,
+            warmup + self.draws * self.thin,
             |index, key| {
-                let mut stream = key.stream();
-                let (mut frame, point) =
-                    origins[index % origins.len()].enter(target, index > 0, &mut stream)?;
+                let (origin, mut evaluator, mut stream) =
+                    (&origins[index % origins.len()], target.evaluator()?, key.stream());
+                let point = origin.first_point(target, &mut *evaluator, index > 0, &mut stream)?;
+                let mut frame = Frame::new(&mut *evaluator, origin);
                 let mut chain = Chain::new(self, warmup, &mut frame, point, stream)?;
                 let (mut values, mut transitions) =
                     (vec![0.0; self.draws * dim], Vec::with_capacity(self.draws));
-                for _ in 0..warmup {
-                    chain.step(&mut frame)?;
-                    driver.advance();
-                }
+                (0..warmup).try_for_each(|_| chain.step(&mut frame).map(|_| driver.advance()))?;
                 for values in values.chunks_mut(dim) {
-                    transitions.push(chain.step(&mut frame)?);
-                    crate::Evaluator::physical(&mut frame, &chain.point.x, values)?;
-                    driver.advance();
+                    let mut last = Transition::default();
+                    for _ in 0..self.thin {
+                        let next = chain.step(&mut frame)?;
+                        last = Transition { diverged: last.diverged || next.diverged, ..next };
+                        driver.advance();
+                    }
+                    transitions.push(last);
+                    frame.physical(&chain.point.x, values)?;
                 }
                 Ok((values, transitions))
             },
@@ -104,35 +165,39 @@ impl Nuts {
         let (values, transitions): (Vec<_>, Vec<_>) = chains.into_iter().unzip();
         let mut posterior = Posterior::markov("nuts", target.sites(), self.chains, values.concat());
         self.report(&transitions, &mut posterior);
+        self.note_origins(target, origins, &mut posterior).map(|()| posterior)
+    }
+
+    /// Records what the search for a start found.
+    pub(crate) fn note_origins(
+        &self,
+        target: &dyn Target,
+        origins: &[Origin],
+        posterior: &mut Posterior,
+    ) -> Result<()> {
         if let Start::Map(_) = self.start {
-            let mut peak = vec![0.0; dim];
-            target.evaluator()?.physical(&origins[0].centre, &mut peak)?;
-            posterior.best = peak;
+            target.evaluator()?.physical(&origins[0].centre, &mut posterior.best)?;
         }
-        if origins.len() > 1 {
-            posterior.notes.push(format!("The optimiser found {} separate peaks of similar weight, and chains began on each.", origins.len()));
-        }
-        Ok(posterior)
+        let count = origins.len();
+        posterior.notes.extend((count > 1).then(|| format!("The optimiser found {count} separate peaks of similar weight, and chains began on each.")));
+        Ok(())
     }
 
     /// Records the sampler's statistics under ArviZ's names, and what they say of the run.
-    pub(crate) fn report(&self, chains: &[Vec<Transition>], posterior: &mut Posterior) {
+    fn report(&self, chains: &[Vec<Transition>], posterior: &mut Posterior) {
         let all = || chains.iter().flatten();
+        posterior.record_chains(
+            all().map(|t| t.log_density).collect(),
+            all().map(|t| t.diverged).collect(),
+        );
         let mut record = |name, value: fn(&Transition) -> f64| {
             posterior.statistics.insert(name, all().map(value).collect())
         };
-        record("lp", |t| t.log_density);
-        record("diverging", |t| t.diverged.into());
         record("energy", |t| t.energy);
         record("acceptance_rate", |t| t.acceptance);
         record("step_size", |t| t.step_size);
         record("tree_depth", |t| t.depth as f64);
         record("n_steps", |t| t.steps as f64);
-        let best = all().enumerate().max_by(|a, b| a.1.log_density.total_cmp(&b.1.log_density));
-        posterior.best = posterior.draw(best.map_or(0, |(index, _)| index)).to_vec();
-
-        let count = all().filter(|t| t.diverged).count();
-        posterior.problems.extend((count > 0).then_some(Problem::Divergences { count }));
         let saturated = all().filter(|t| t.depth >= self.max_depth).count();
         if saturated * 100 > all().count() {
             let remedy = if self.metric == Metric::Diagonal {
@@ -156,7 +221,8 @@ impl Nuts {
 impl Engine for Nuts {
     fn check(&self, model: &Model) -> Result<()> {
         model.require_priors()?;
-        self.check_settings(model.target().dim())
+        self.check_settings(model.target().dim())?;
+        model.check_identifiable().map(drop)
     }
 
     fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {

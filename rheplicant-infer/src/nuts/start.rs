@@ -3,7 +3,7 @@
 use rheplicant::Stream;
 
 use crate::error::require;
-use crate::target::{Point, no_start};
+use crate::target::{Point, add_scaled, no_start};
 use crate::{Driver, Evaluator, Factor, Map, Optimum, Result, Target};
 
 /// A peak with less than this fraction of the best one's mass gets no chain.
@@ -36,7 +36,7 @@ impl Default for Start {
 
 pub(crate) struct Origin {
     pub centre: Vec<f64>,
-    factor: Option<Factor>,
+    pub factor: Option<Factor>,
     spread: Spread,
 }
 
@@ -61,7 +61,7 @@ impl Start {
                 return Ok(peaks(map.optimise(target, driver)?)
                     .into_iter()
                     .take(chains)
-                    .map(Origin::from)
+                    .map(|peak| Origin::at(peak.point, peak.factor))
                     .collect());
             }
             Self::Declared => (target.start(), Spread::Jitter(0.1)),
@@ -86,9 +86,10 @@ pub(crate) fn peaks(ends: Vec<Optimum>) -> Vec<Optimum> {
     let mass = |end: &Optimum| end.log_density - end.factor.as_ref().map_or(0.0, Factor::log_det);
     let apart = |a: &Optimum, b: &Optimum| {
         let gap: Vec<_> = a.point.iter().zip(&b.point).map(|(a, b)| a - b).collect();
-        a.factor
-            .as_ref()
-            .map_or(crate::target::largest(&gap) > 0.1, |factor| factor.length(&gap) > 1.0)
+        a.factor.as_ref().map_or(crate::target::largest(&gap) > 0.1, |factor| {
+            let white = factor.apply(&gap);
+            crate::target::dot(&white, &white) > 1.0
+        })
     };
     ends.into_iter().fold(Vec::new(), |mut peaks, end| {
         let rivals = |best| {
@@ -103,50 +104,63 @@ pub(crate) fn peaks(ends: Vec<Optimum>) -> Vec<Optimum> {
     })
 }
 
-impl From<Optimum> for Origin {
-    fn from(peak: Optimum) -> Self {
-        Self {
-            spread: Spread::Jitter(if peak.factor.is_some() { 2.0 } else { 0.1 }),
-            centre: peak.point,
-            factor: peak.factor,
+impl Origin {
+    pub fn at(centre: Vec<f64>, factor: Option<Factor>) -> Self {
+        Self { spread: Spread::Jitter(if factor.is_some() { 2.0 } else { 0.1 }), centre, factor }
+    }
+
+    /// The origin of the unknowns at `positions`, with the others integrated out.
+    pub fn marginal(&self, positions: &[usize]) -> Self {
+        let centre = positions.iter().map(|&at| self.centre[at]).collect();
+        match &self.factor {
+            Some(factor) => Self::at(centre, factor.marginal(positions)),
+            None => Self { centre, factor: None, spread: self.spread },
         }
     }
-}
 
-impl Origin {
-    /// A chain's coordinates, and a finite first point in them.
-    pub fn enter<'a>(
-        &'a self,
-        target: &'a dyn Target,
+    /// A finite first point for a chain, in this origin's coordinates.
+    pub fn first_point(
+        &self,
+        target: &dyn Target,
+        evaluator: &mut dyn Evaluator,
         jitter: bool,
         stream: &mut Stream,
-    ) -> Result<(Frame<'a>, Point)> {
+    ) -> Result<Point> {
         let dim = self.centre.len();
-        let mut frame = Frame { inner: target.evaluator()?, origin: self, point: vec![0.0; dim] };
         let propose = |attempt: usize| match self.spread {
             Spread::Jitter(_) if attempt == 0 && !jitter => vec![0.0; dim],
             Spread::Jitter(width) => (0..dim).map(|_| width * stream.normal()).collect(),
             Spread::Prior => target.draw_prior(stream),
             Spread::Uniform => (0..dim).map(|_| 4.0 * stream.uniform() - 2.0).collect(),
         };
-        let point = Point::first_finite(&mut frame, propose)?
-            .ok_or_else(|| no_start(target, &self.centre))?;
-        Ok((frame, point))
+        Point::first_finite(&mut Frame::new(evaluator, self), propose)?
+            .ok_or_else(|| no_start(target, &self.centre))
+    }
+
+    /// From this origin's coordinates to the target's.
+    pub fn locate(&self, white: &[f64], point: &mut [f64]) {
+        point.copy_from_slice(white);
+        self.factor.iter().for_each(|factor| factor.solve(point));
+        add_scaled(point, 1.0, &self.centre);
+    }
+
+    /// The inverse of `locate`.
+    pub fn whiten(&self, mut point: Vec<f64>) -> Vec<f64> {
+        add_scaled(&mut point, -1.0, &self.centre);
+        self.factor.as_ref().map_or(point.clone(), |factor| factor.apply(&point))
     }
 }
 
 /// A target in coordinates that are zero at an origin, and white there if it has a factor.
 pub(crate) struct Frame<'a> {
-    inner: Box<dyn Evaluator + 'a>,
+    inner: &'a mut dyn Evaluator,
     origin: &'a Origin,
     point: Vec<f64>,
 }
 
-impl Frame<'_> {
-    fn locate(&mut self, white: &[f64]) {
-        self.point.copy_from_slice(white);
-        self.origin.factor.iter().for_each(|factor| factor.solve(&mut self.point));
-        crate::target::add_scaled(&mut self.point, 1.0, &self.origin.centre);
+impl<'a> Frame<'a> {
+    pub fn new(inner: &'a mut dyn Evaluator, origin: &'a Origin) -> Self {
+        Self { inner, origin, point: origin.centre.clone() }
     }
 
     pub fn is_white(&self) -> bool {
@@ -156,14 +170,14 @@ impl Frame<'_> {
 
 impl Evaluator for Frame<'_> {
     fn evaluate(&mut self, white: &[f64], gradient: &mut [f64]) -> Result<f64> {
-        self.locate(white);
+        self.origin.locate(white, &mut self.point);
         let value = self.inner.evaluate(&self.point, gradient)?;
         self.origin.factor.iter().for_each(|factor| factor.solve_transposed(gradient));
         Ok(value)
     }
 
     fn physical(&mut self, white: &[f64], values: &mut [f64]) -> Result<()> {
-        self.locate(white);
+        self.origin.locate(white, &mut self.point);
         self.inner.physical(&self.point, values)
     }
 }

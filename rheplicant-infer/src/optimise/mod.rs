@@ -1,10 +1,12 @@
 //! The optimiser: from several starts, a rough descent and then a polish to a stationary point.
 
 mod descent;
+mod hessian;
 mod lbfgs;
 mod newton;
 
 pub use descent::{Descent, Rule};
+pub(crate) use hessian::{MAX_HESSIAN, white_hessian};
 
 use crate::error::require;
 use crate::model::View;
@@ -146,11 +148,13 @@ fn distance(point: &Point, factor: Option<&Factor>) -> f64 {
 }
 
 impl Engine for Map {
-    fn check(&self, _: &Model) -> Result<()> {
-        self.check_settings()
+    fn check(&self, model: &Model) -> Result<()> {
+        self.check_settings()?;
+        model.check_identifiable().map(drop)
     }
 
     fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+        self.check(model)?;
         let ends = self.optimise(&View { model, jacobian: self.jacobian }, driver)?;
         let mut posterior =
             Posterior::point("map", model.sites(), model.physical_flat(&ends[0].point)?);

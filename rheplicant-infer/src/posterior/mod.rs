@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use rheplicant::Array;
 
 pub use summary::{Problem, Statistics, Summary};
+pub use table::forecast_table;
 
 use crate::error::require;
 use crate::latent::{by_name, dimension};
@@ -106,6 +107,29 @@ impl Posterior {
         Self { kind: Kind::Point, ..Self::markov(engine, sites, 1, values) }
     }
 
+    /// The same run, with other values for each of its draws.
+    pub(crate) fn with_draws(self, engine: &str, sites: &[Site], values: Vec<f64>) -> Self {
+        Self {
+            engine: engine.into(),
+            sites: sites.to_vec(),
+            best: values[..dimension(sites)].to_vec(),
+            values,
+            ..self
+        }
+    }
+
+    /// Takes in each draw's log density, and whether a trajectory on the way to it diverged.
+    pub(crate) fn record_chains(&mut self, log_density: Vec<f64>, diverged: Vec<bool>) {
+        let best = log_density.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1));
+        self.best = self.draw(best.map_or(0, |(index, _)| index)).to_vec();
+        let count = diverged.iter().filter(|&&diverged| diverged).count();
+        self.problems.extend((count > 0).then_some(Problem::Divergences { count }));
+        self.statistics.extend([
+            ("lp", log_density),
+            ("diverging", diverged.into_iter().map(f64::from).collect()),
+        ]);
+    }
+
     /// Adds how well the best point fits `model`, and whether it ran compiled.
     pub(crate) fn assess(mut self, model: &Model) -> Result<Self> {
         let fit = model.fit(&self.best())?;
@@ -120,6 +144,7 @@ impl Posterior {
                  Check the noise level and the twin before you trust the error bars."
             ));
         }
+        self.notes.extend(model.check_identifiable()?.and_then(|report| report.prior_only_note()));
         self.notes.extend(
             model
                 .fallback()
@@ -166,7 +191,7 @@ impl Posterior {
     }
 
     /// A statistic of the sampler for each draw, under ArviZ's name: `lp`, `diverging`, `energy`,
-    /// `acceptance_rate`, `step_size`, `tree_depth` or `n_steps`.
+    /// `acceptance_rate`, `step_size`, `tree_depth` or `n_steps`; or Laplace's own density, `log_q`.
     pub fn statistic(&self, name: &str) -> Option<&[f64]> {
         self.statistics.get(name).map(Vec::as_slice)
     }

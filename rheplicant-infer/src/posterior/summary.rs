@@ -57,6 +57,16 @@ pub enum Problem {
         "The optimiser stopped {distance:.2e} standard deviations from a stationary point. Allow more steps, or start elsewhere."
     )]
     NotStationary { distance: f64 },
+    #[error("The peak is flat, or a saddle, along `{latent}`. Sample by NUTS.")]
+    Flat { latent: String },
+    #[error(
+        "There are {count} separate peaks of similar weight, and this describes one. Sample by NUTS."
+    )]
+    SeveralPeaks { count: usize },
+    #[error(
+        "The posterior is far from Gaussian (Pareto k {pareto_k:.2}, over 0.7). Sample by NUTS."
+    )]
+    NotGaussian { pareto_k: f64 },
 }
 
 /// A posterior in numbers. It prints as a table.

@@ -3,38 +3,67 @@
 use std::fmt;
 
 use super::{Statistics, Summary};
+use crate::{Site, Values};
 
 /// A latent with more elements than this shows only its first and last few.
 const MAX_ROWS: usize = 12;
 
+/// A table of the values at which a forecast was made, and of its standard deviations.
+pub fn forecast_table(sites: &[Site], at: &Values, sd: &Values) -> String {
+    let [at, sd] = [at, sd].map(|values| {
+        sites.iter().flat_map(|site| values[&site.name].values()).copied().collect::<Vec<_>>()
+    });
+    table(sites, ["latent", "at", "sd"], |i| vec![rounded(at[i], sd[i]), rounded(sd[i], sd[i])])
+}
+
+/// `cells` gives the numbers of the element at a flat position.
+fn table<const N: usize>(
+    sites: &[Site],
+    header: [&str; N],
+    cells: impl Fn(usize) -> Vec<String>,
+) -> String {
+    let mut rows = vec![header.map(String::from).to_vec()];
+    for site in sites {
+        let len = site.range.len();
+        let hidden = if len > MAX_ROWS { 3..len - 3 } else { len..len };
+        let shown = |element: usize| {
+            [
+                vec![site.label(element).escape_debug().to_string()],
+                cells(site.range.start + element),
+            ]
+            .concat()
+        };
+        rows.extend((0..hidden.start).map(shown));
+        rows.extend((!hidden.is_empty()).then(|| vec![format!("({} more)", hidden.len())]));
+        rows.extend((hidden.end..len).map(shown));
+    }
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .max()
+            .unwrap_or(0)
+    });
+    let line = |row: &Vec<String>| {
+        let numbers: String = row
+            .iter()
+            .zip(widths)
+            .skip(1)
+            .map(|(cell, width)| format!("  {cell:>width$}"))
+            .collect();
+        format!("{:1$}{numbers}", row[0], widths[0]).trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rows =
-            vec![["latent", "mean", "sd", "5%", "95%", "R-hat", "ESS"].map(String::from)];
-        for (site, elements) in self.sites.iter().zip(self.latents.values()) {
-            let hidden = if elements.len() > MAX_ROWS { 3..elements.len() - 3 } else { 0..0 };
-            for (element, statistics) in elements.iter().enumerate() {
-                if !hidden.contains(&element) {
-                    rows.push(row(site.label(element).escape_debug().to_string(), statistics));
-                } else if element == hidden.start {
-                    rows.push(std::array::from_fn(|column| {
-                        if column == 0 { format!("({} more)", hidden.len()) } else { String::new() }
-                    }));
-                }
-            }
-        }
-        let widths: [usize; 7] = std::array::from_fn(|column| {
-            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-        });
-        for row in &rows {
-            let numbers: String = row
-                .iter()
-                .zip(widths)
-                .skip(1)
-                .map(|(cell, width)| format!("  {cell:>width$}"))
-                .collect();
-            writeln!(f, "{}", format!("{:1$}{numbers}", row[0], widths[0]).trim_end())?;
-        }
+        let elements: Vec<_> = self.latents.values().flatten().collect();
+        f.write_str(&table(
+            &self.sites,
+            ["latent", "mean", "sd", "5%", "95%", "R-hat", "ESS"],
+            |at| row(elements[at]),
+        ))?;
         match self.shape {
             [1, 1] => write!(f, "\nEngine: {}.", self.engine)?,
             [chains, draws] => write!(f, "\nEngine: {}, {chains} x {draws} draws.", self.engine)?,
@@ -70,14 +99,13 @@ impl fmt::Display for Summary {
     }
 }
 
-fn row(label: String, s: &Statistics) -> [String; 7] {
+fn row(s: &Statistics) -> Vec<String> {
     let fixed = |value: f64, places: usize| {
         if value.is_nan() { "-".into() } else { format!("{value:.places$}") }
     };
     let near = |value: f64| if s.sd.is_nan() { "-".into() } else { rounded(value, s.sd) };
     let mean = rounded(s.mean, if s.sd.is_nan() { s.mean * 1e-4 } else { s.sd });
-    [
-        label,
+    vec![
         mean,
         near(s.sd),
         near(s.quantiles[0]),

@@ -1,0 +1,139 @@
+//! Lets the model's structure choose the engine.
+
+use super::collapsed::Marginal;
+use crate::{
+    Block, BlockEngine, Cg, Driver, Engine, Error, Exact, Model, Nuts, Plan, Posterior, Result,
+    Target,
+};
+
+/// The engine that [`Auto`] picks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// Its name.
+    pub engine: &'static str,
+    /// Why, in one clause.
+    pub reason: String,
+}
+
+/// The exact and fastest route that the model allows. The first that applies is taken:
+///
+/// 1. `exact` if every latent is linear with a normal prior, under fixed noise;
+/// 2. `nuts` if none is;
+/// 3. `collapsed_nuts` if those that are can be integrated out cheaply;
+/// 4. `nuts` if the whole model's curvature can be factorised, since whitened NUTS then outruns sweeps;
+/// 5. `plan`, with the linear latents as one block and the rest as another.
+///
+/// If the posterior turns out to saturate a digitiser, `nuts` takes over.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Auto {
+    /// The settings of NUTS. Its numbers of chains and draws serve every route.
+    pub nuts: Nuts,
+    /// The linear solver.
+    pub cg: Cg,
+    /// How many times NUTS on a small model may start again, with shorter steps and more thinning,
+    /// if its diagnostics fail.
+    pub retries: usize,
+}
+
+impl Default for Auto {
+    fn default() -> Self {
+        Self { nuts: Nuts::default(), cg: Cg::default(), retries: 3 }
+    }
+}
+
+enum Choice {
+    Exact,
+    Nuts,
+    Collapsed(Box<Marginal>),
+    Plan(Vec<Block>),
+}
+
+impl Auto {
+    /// What [`Model::sample`] would do, and why.
+    pub fn route(&self, model: &Model) -> Result<Route> {
+        self.choose(model).map(|(_, route)| route)
+    }
+
+    fn choose(&self, model: &Model) -> Result<(Choice, Route)> {
+        self.check(model)?;
+        let linear = model.conjugate_group()?;
+        let others: Vec<_> =
+            model.all().into_iter().filter(|index| !linear.contains(index)).collect();
+        let (linear_names, other_names, target) =
+            (model.names(&linear), model.names(&others), model.target());
+        let (choice, engine, reason) = if others.is_empty() {
+            (Choice::Exact, "exact", "every latent is linear and has a normal prior".into())
+        } else if linear.is_empty() {
+            let reason = match model.require_fixed_noise(&[]) {
+                Err(_) => "the noise depends on the prediction",
+                Ok(()) if model.joint.jeffreys.is_some() => "the Jeffreys prior is not normal",
+                Ok(()) => "no latent is linear with a normal prior",
+            };
+            (Choice::Nuts, "nuts", reason.into())
+        } else if let Some(marginal) = Marginal::new(model, &linear)? {
+            let reason = format!(
+                "{linear_names} can be integrated out and drawn exactly, which leaves NUTS only {other_names}"
+            );
+            (Choice::Collapsed(Box::new(marginal)), "collapsed_nuts", reason)
+        } else if target.evaluator()?.curvature(&target.start())?.is_some() {
+            (
+                Choice::Nuts,
+                "nuts",
+                format!(
+                    "integrating out {linear_names} at every step would cost more than it saves"
+                ),
+            )
+        } else {
+            let block = |members: &[usize], engine, steps| Block {
+                engine: Some(engine),
+                steps,
+                ..Block::new(model.packed(members).into_iter().map(|site| site.name))
+            };
+            let blocks = vec![
+                block(&linear, BlockEngine::Conjugate, None),
+                block(&others, BlockEngine::Gradient, Some(2)),
+            ];
+            (
+                Choice::Plan(blocks),
+                "plan",
+                format!(
+                    "{linear_names} can be drawn exactly given {other_names}, and the whole is too large to factorise"
+                ),
+            )
+        };
+        Ok((choice, Route { engine, reason }))
+    }
+}
+
+impl Engine for Auto {
+    fn check(&self, model: &Model) -> Result<()> {
+        crate::error::require(self.retries <= 5, "retries", self.retries, "at most 5")?;
+        self.nuts.check(model)
+    }
+
+    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+        let (choice, Route { mut reason, .. }) = self.choose(model)?;
+        let (nuts, cg) = (self.nuts.clone(), self.cg.clone());
+        let plain =
+            || self.nuts.sample_with_retries(&model.target(), self.retries, driver)?.assess(model);
+        let result = match choice {
+            Choice::Exact => {
+                Exact { chains: nuts.chains, draws: nuts.draws, cg }.fit(model, driver)
+            }
+            Choice::Nuts => plain(),
+            Choice::Collapsed(marginal) => marginal.sample(&nuts, self.retries, driver),
+            Choice::Plan(blocks) => Plan { blocks, nuts, cg }.fit(model, driver),
+        };
+        let mut posterior = match result {
+            Err(Error::Saturated { place, .. }) => {
+                reason = format!("the prediction saturates {place}");
+                plain()?
+            }
+            result => result?,
+        };
+        posterior
+            .notes
+            .insert(0, format!("The engine `{}` was chosen because {reason}.", posterior.engine));
+        Ok(posterior)
+    }
+}

@@ -1,0 +1,63 @@
+//! The engine trait, exact draws, and the engines that are built from the others.
+
+mod auto;
+mod collapsed;
+mod laplace;
+mod plan;
+mod sweep;
+
+pub use auto::{Auto, Route};
+pub use collapsed::Collapsed;
+pub use laplace::Laplace;
+pub use plan::{Block, BlockEngine, Plan};
+
+use crate::posterior::check_size;
+use crate::{Cg, Driver, LinearBlock, Model, Posterior, Result, Values};
+
+/// A way to turn a model into a posterior.
+pub trait Engine {
+    /// Refuses a model or settings that the engine cannot take, without running it.
+    fn check(&self, model: &Model) -> Result<()>;
+
+    /// Fits `model`. Call it through [`Model::sample`].
+    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior>;
+}
+
+/// Independent draws, for a model that is linear in all its latents and has normal priors.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exact {
+    /// The draws are laid out as this many chains, so that other tools can compare them.
+    pub chains: usize,
+    /// Draws in each chain.
+    pub draws: usize,
+    /// The linear solver.
+    pub cg: Cg,
+}
+
+impl Default for Exact {
+    fn default() -> Self {
+        Self { chains: 4, draws: 1000, cg: Cg::default() }
+    }
+}
+
+impl Engine for Exact {
+    fn check(&self, model: &Model) -> Result<()> {
+        check_size(self.chains, self.draws, crate::latent::dimension(model.sites()))?;
+        model.require_conjugate(&model.all())?;
+        model.check_identifiable().map(drop)
+    }
+
+    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+        self.check(model)?;
+        let gaussian = LinearBlock::new(model, &model.all())?.solve(&Values::new(), &self.cg)?;
+        let draws = gaussian.draws(self.chains * self.draws, driver.clone())?;
+        let mut posterior =
+            Posterior::independent("exact", model.sites(), self.chains, draws.into_values());
+        let flat = |values: &Values| model.joint.space.flatten(values);
+        posterior.best = flat(&gaussian.mean()?)?;
+        posterior.exact =
+            gaussian.sd()?.as_ref().map(flat).transpose()?.map(|sd| [posterior.best.clone(), sd]);
+        posterior.log_evidence = gaussian.log_evidence()?;
+        posterior.assess(model)
+    }
+}
