@@ -5,6 +5,7 @@ mod data;
 mod experiment;
 mod failure;
 mod output;
+mod pages;
 mod progress;
 mod summary_file;
 
@@ -25,6 +26,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a starter experiment file
+    New(commands::New),
     /// Fit the data, or a simulation when the experiment has none
     Run(commands::Run),
     /// Write simulated waterfalls as NumPy files
@@ -37,6 +40,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
+        Command::New(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Simulate(command) => command.execute(),
         Command::Forecast(command) => command.execute(),

@@ -12,7 +12,6 @@ pub fn summary_json(
     summary: &Summary,
     truth: &Values,
     sensitivity: Option<&Sensitivity>,
-    seed: u64,
 ) -> Value {
     let latent = |(site, elements): (&rheplicant_infer::Site, &Vec<Statistics>)| {
         let column = |pick: fn(&Statistics) -> f64| numbers(elements.iter().map(pick).collect());
@@ -50,7 +49,6 @@ pub fn summary_json(
         "converged": summary.converged(),
         "problems": summary.problems.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "notes": summary.notes,
-        "seed": seed,
         "chains": summary.shape[0],
         "draws": summary.shape[1],
         "divergences": posterior.statistic("diverging").map(|flags| flags.iter().sum::<f64>() as u64),

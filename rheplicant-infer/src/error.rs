@@ -19,7 +19,7 @@ pub enum Error {
     #[error("the model has no data; give it some with `observe`")]
     NoData,
     #[error(
-        "`{0}` cannot name a latent: a name must be new, not empty, free of `/`, and not `chain` or `draw`"
+        "`{0}` cannot name a latent: a name must be new, printable, not empty, and not `chain` or `draw`"
     )]
     BadName(String),
     #[error(

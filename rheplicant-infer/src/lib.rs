@@ -54,7 +54,7 @@ pub use model::{Density, Fit, Model, ModelBuilder};
 pub use noise::NoiseModel;
 pub use nuts::{Metric, Nuts, Start};
 pub use optimise::{Descent, Map, Optimum, Polish, Rule};
-pub use posterior::{Posterior, Problem, Statistics, Summary, forecast_table};
+pub use posterior::{Posterior, Problem, Statistics, Summary, Table};
 pub use prior::Prior;
 pub use target::{Evaluator, Target};
 

@@ -32,6 +32,8 @@ mod state;
 mod switch;
 
 pub use basis::{Basis, SeparableBasis};
+/// The version of Burn that operators are written against.
+pub use burn;
 pub use complex::Complex;
 pub use draw::{Drawing, Theme, escape};
 pub use error::{AssemblyError, CompositeError, Error, Result, suggest};

@@ -233,6 +233,11 @@ impl State {
         switches.get(&Some(selector.to_owned())).or(switches.get(&None))
     }
 
+    /// The switch of every selector that has none of its own, or else the first that was set.
+    pub fn main_switch(&self) -> Option<&Switch> {
+        self.context.switches.get(&None).or(self.context.switches.values().next())
+    }
+
     /// A per-sample coordinate.
     pub fn coord(&self, name: &str) -> Option<&Array> {
         self.context.coords.get(name)

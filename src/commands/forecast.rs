@@ -4,13 +4,15 @@ use std::process::ExitCode;
 
 use clap::Args;
 use rheplicant::Array;
-use rheplicant_infer::{Covariance, Information, Model, Values, forecast_table};
+use rheplicant_infer::{Covariance, Information, Model, Table, Values};
+use rheplicant_plot::add_forecast;
 use serde_json::{Map, json};
 
 use super::Input;
 use crate::data::npy;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output::{Destination, say, write_json};
+use crate::pages::{self, REPORT};
 use crate::summary_file::{FORMAT_VERSION, numbers};
 
 const RESULTS: [&str; 4] = ["forecast.json", "prediction_sd.npy", "fisher.npy", "covariance.npy"];
@@ -45,7 +47,9 @@ impl Forecast {
         let model = experiment.model()?;
         let mut at = model.init().clone();
         at.extend(experiment.twin_values()?);
-        let output = self.destination.open(&self.input.file, |name| RESULTS.contains(&name))?;
+        let output = self
+            .destination
+            .open(&self.input.file, |name| name == REPORT || RESULTS.contains(&name))?;
         let Expected { fisher, covariance, prediction_sd, flat } =
             self.expected(&model, &at).map_err(|error| experiment.locate(error))?;
 
@@ -53,15 +57,25 @@ impl Forecast {
         say(format_args!(
             "{}\n\n{}",
             experiment.describe_grid(),
-            forecast_table(model.sites(), &at, &sd)
+            Table::forecast(model.sites(), &at, &sd)
         ));
-        say(format_args!("The prediction is known to {rms:.3e} (RMS over the grid)."));
+        let mut notes =
+            vec![format!("The prediction would be known to {rms:.3e} (RMS over the grid).")];
         if !flat.is_empty() {
-            say(format_args!(
-                "Only normal priors count here. These latents are taken as flat: {}.",
-                flat.join(", ")
+            notes.push(format!(
+                "These latents are taken to have flat priors: `{}`.",
+                flat.join("`, `")
             ));
         }
+        notes.iter().for_each(say);
+        let page = pages::start(&experiment, "Forecast").verdict(
+            true,
+            "The data would constrain every latent, to the errors below.",
+            &notes,
+        );
+        let page =
+            add_forecast(page, &model, &at, &covariance, &prediction_sd, &experiment.units())
+                .map_err(Failure::new)?;
         let latent = |site: &rheplicant_infer::Site| {
             let [at, sd] = [&at, &sd].map(|values| numbers(values[&site.name].values().to_vec()));
             (
@@ -72,11 +86,12 @@ impl Forecast {
         let latents: Map<_, _> = model.sites().iter().map(latent).collect();
         output.publish(|folder| {
             write_json(&folder.join(RESULTS[0]), &json!({ "format_version": FORMAT_VERSION, "prediction_sd_rms": rms, "latents": latents }))?;
+            pages::finish(page.signal_path(&experiment.twin.draw()), &experiment, &json!({ "priors": !self.no_priors }), folder)?;
             let small = model.sites().iter().all(|site| site.range.end <= MAX_MATRIX);
             let arrays = std::iter::once(prediction_sd).chain(small.then(|| [fisher.matrix(), covariance.matrix()]).into_iter().flatten());
             RESULTS[1..].iter().zip(arrays).try_for_each(|(name, array)| npy::write(&folder.join(name), &array.shape(), array.values()))
         })?;
-        say(format_args!("Results are in {}", output.folder().display()));
+        say(format_args!("Results are in {}. Start with {REPORT}.", output.folder().display()));
         Ok(ExitCode::SUCCESS)
     }
 

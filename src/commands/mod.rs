@@ -2,6 +2,7 @@
 
 mod check;
 mod forecast;
+mod new;
 mod run;
 mod simulate;
 
@@ -12,6 +13,7 @@ use rheplicant::{Execution, device};
 
 pub use check::Check;
 pub use forecast::Forecast;
+pub use new::New;
 pub use run::Run;
 pub use simulate::Simulate;
 

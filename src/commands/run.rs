@@ -10,6 +10,7 @@ use super::{Fitting, Input};
 use crate::experiment::Checks;
 use crate::failure::{Failure, Result};
 use crate::output::{Destination, say, write_json};
+use crate::pages::{self, REPORT};
 use crate::progress::Bar;
 use crate::summary_file::summary_json;
 
@@ -29,10 +30,10 @@ pub struct Run {
 impl Run {
     pub fn execute(self) -> Result<ExitCode> {
         let experiment = self.fitting.load(&self.input)?;
-        let (engine, model) = (experiment.engine()?, experiment.model()?);
+        let (choice, model) = (experiment.engine()?, experiment.model()?);
         let checks = experiment.checks()?;
         let output = self.destination.open(&self.input.file, |name| {
-            [SUMMARY, POSTERIOR].contains(&name) || Checks::FILES.contains(&name)
+            [SUMMARY, POSTERIOR, REPORT].contains(&name) || Checks::FILES.contains(&name)
         })?;
         // It is quick, so a refusal comes before the long part.
         let sensitivity = checks
@@ -42,7 +43,7 @@ impl Run {
             .map_err(|error| experiment.locate(error))?;
         let mut posterior = {
             let driver = Driver::new(experiment.fit_key(), Arc::new(Bar::new()));
-            engine.fit(&model, &driver).map_err(|error| experiment.locate(error))?
+            choice.engine.fit(&model, &driver).map_err(|error| experiment.locate(error))?
         };
         if let Some((latent, shift)) = sensitivity.as_ref().map(Sensitivity::worst) {
             posterior.notes.push(format!(
@@ -51,19 +52,19 @@ impl Run {
         }
         let summary = posterior.summary();
         say(format_args!("{}\n\n{summary}", experiment.describe_data()));
-        let json = summary_json(
-            &posterior,
-            &summary,
-            &experiment.truth()?,
-            sensitivity.as_ref(),
-            experiment.seed,
-        );
+        let (truth, mut settings) = (experiment.truth()?, choice.settings);
+        settings["seed"] = experiment.seed.into();
+        let mut json = summary_json(&posterior, &summary, &truth, sensitivity.as_ref());
+        json["settings"] = settings.clone();
+        let page =
+            pages::fit(&experiment, &model, &posterior, &summary, &truth).map_err(Failure::new)?;
         output.publish(|folder| {
             posterior.write_netcdf(folder.join(POSTERIOR)).map_err(Failure::new)?;
             checks.write_predictive(folder, &model, &posterior, experiment.checks_key())?;
+            pages::finish(page, &experiment, &settings, folder)?;
             write_json(&folder.join(SUMMARY), &json)
         })?;
-        say(format_args!("Results are in {}", output.folder().display()));
+        say(format_args!("Results are in {}. Start with {REPORT}.", output.folder().display()));
         Ok(ExitCode::from(if summary.converged() { 0 } else { 3 }))
     }
 }

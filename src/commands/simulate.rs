@@ -4,12 +4,14 @@ use std::process::ExitCode;
 
 use clap::Args;
 use rheplicant_infer::Progress;
+use rheplicant_plot::add_night;
 use rheplicant_radio::RECEIVER_INPUT;
 
 use super::Input;
 use crate::data::npy;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output::{Destination, say};
+use crate::pages::{self, REPORT};
 use crate::progress::Bar;
 
 #[derive(Args)]
@@ -24,7 +26,7 @@ pub struct Simulate {
 }
 
 fn is_result(name: &str) -> bool {
-    let Some(stem) = name.strip_suffix(".npy") else { return false };
+    let Some(stem) = name.strip_suffix(".npy") else { return name == REPORT };
     let is_night =
         |number: &str| number.len() == 5 && number.bytes().all(|byte| byte.is_ascii_digit());
     ["waterfall", "time", "freq", "switch"].contains(&stem)
@@ -49,6 +51,22 @@ impl Simulate {
                     format!("waterfall-{night:05}.npy")
                 };
                 npy::write(&folder.join(name), &waterfall.shape(), waterfall.values())?;
+                if night == 0 {
+                    let page = pages::start(&experiment, "Simulation").paragraph(&format!(
+                        "Nights simulated: {}. This is the first.",
+                        self.count
+                    ));
+                    let page = add_night(page, &experiment.state, &waterfall, &experiment.units())
+                        .map_err(Failure::new)?;
+                    let settings =
+                        serde_json::json!({ "seed": experiment.seed, "count": self.count });
+                    pages::finish(
+                        page.signal_path(&experiment.twin.draw()),
+                        &experiment,
+                        &settings,
+                        folder,
+                    )?;
+                }
                 bar.advance();
             }
             if let Some(switch) = experiment.state.switch(RECEIVER_INPUT) {

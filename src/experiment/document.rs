@@ -134,6 +134,26 @@ impl Item {
         }
     }
 
+    /// The file's name, and its text followed by each option that changed it.
+    pub fn sources(&self) -> (&str, String) {
+        fn collect<'a>(item: &'a Item, found: &mut Vec<&'a Arc<Source>>) {
+            if !found.iter().any(|source| Arc::ptr_eq(source, &item.origin.source)) {
+                found.push(&item.origin.source);
+            }
+            item.entries()
+                .into_iter()
+                .flat_map(IndexMap::values)
+                .for_each(|entry| collect(entry, found));
+        }
+        let mut found = Vec::new();
+        collect(self, &mut found);
+        let options: String = found[1..]
+            .iter()
+            .map(|source| format!("\n# {} {}", source.name, source.text))
+            .collect();
+        (&found[0].name, found[0].text.clone() + &options)
+    }
+
     pub fn error(&self, message: impl Display) -> Failure {
         match &*self.path {
             "" => Failure::in_file(Path::new(&self.origin.source.name), message),

@@ -1,9 +1,11 @@
 //! The engine and its settings, from `[fit]`.
 
 use rheplicant_infer::{
-    Auto, Block, BlockEngine, Cg, Collapsed, Driver, Engine, Exact, Laplace, Map, Metric, Model,
-    Nuts, Plan, Polish, Posterior, Start,
+    Auto, Block, BlockEngine, Cg, Collapsed, Engine, Exact, Laplace, Map, Metric, Model, Nuts,
+    Plan, Polish, Start,
 };
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::document::Item;
 use crate::failure::Result;
@@ -30,28 +32,38 @@ pub const KEYS: &[&str] = &[
     "laplace",
 ];
 
-pub enum Choice {
-    Auto(Box<Auto>),
-    Named(&'static str, Box<dyn Engine>),
+pub struct Choice {
+    name: &'static str,
+    pub engine: Box<dyn Engine>,
+    /// Every setting of the engine, defaults included.
+    pub settings: Value,
+    auto: Option<Auto>,
 }
 
 impl Choice {
-    pub fn fit(&self, model: &Model, driver: &Driver) -> rheplicant_infer::Result<Posterior> {
-        match self {
-            Self::Auto(engine) => engine.fit(model, driver),
-            Self::Named(_, engine) => engine.fit(model, driver),
+    fn new(name: &'static str, engine: impl Engine + Serialize + 'static) -> Self {
+        Self {
+            name,
+            settings: json!({ "engine": name, name: engine }),
+            engine: Box::new(engine),
+            auto: None,
         }
+    }
+
+    fn auto(auto: Auto) -> Self {
+        Self { auto: Some(auto.clone()), ..Self::new("auto", auto) }
     }
 
     /// What `run` would do. It refuses what `run` would refuse before it starts.
     pub fn describe(&self, model: &Model) -> rheplicant_infer::Result<String> {
-        match self {
-            Self::Auto(auto) => auto.route(model).map(|route| {
+        match &self.auto {
+            Some(auto) => auto.route(model).map(|route| {
                 format!("`run` would use the engine `{}`, because {}.", route.engine, route.reason)
             }),
-            Self::Named(name, engine) => engine
+            None => self
+                .engine
                 .check(model)
-                .map(|()| format!("`run` would use the engine `{name}`, as asked.")),
+                .map(|()| format!("`run` would use the engine `{}`, as asked.", self.name)),
         }
     }
 }
@@ -66,7 +78,7 @@ macro_rules! update {
 }
 
 pub fn choose(fit: Option<&Item>) -> Result<Choice> {
-    let Some(fit) = fit else { return Ok(Choice::Auto(Box::default())) };
+    let Some(fit) = fit else { return Ok(Choice::auto(Auto::default())) };
     let (map, cg) = (
         fit.optional("map", map)?.unwrap_or_default(),
         fit.optional("cg", cg)?.unwrap_or_default(),
@@ -89,24 +101,16 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let name = fit
         .optional("engine", |engine| engine.choice(&names))?
         .unwrap_or(if blocks.is_some() { "plan" } else { "auto" });
-    let engine: Box<dyn Engine> = match name {
-        "auto" => return Ok(Choice::Auto(Box::new(auto))),
-        "exact" => Box::new(Exact { chains: nuts.chains, draws: nuts.draws, cg }),
-        "nuts" => Box::new(nuts),
-        "plan" => Box::new(Plan {
-            blocks: blocks.ok_or_else(|| {
-                fit.error(
-                    "a plan needs `blocks`, such as [{ latents = [\"a\"] }, { latents = [\"b\"] }]",
-                )
-            })?,
-            nuts,
-            cg,
-        }),
-        "laplace" => Box::new(laplace),
-        "map" => Box::new(map),
-        _ => Box::new(Collapsed(nuts)),
-    };
-    Ok(Choice::Named(name, engine))
+    let no_blocks = || fit.error("a plan needs `blocks`, such as [{ latents = [\"a\", \"b\"] }]");
+    Ok(match name {
+        "auto" => Choice::auto(auto),
+        "exact" => Choice::new(name, Exact { chains: nuts.chains, draws: nuts.draws, cg }),
+        "nuts" => Choice::new(name, nuts),
+        "plan" => Choice::new(name, Plan { blocks: blocks.ok_or_else(no_blocks)?, nuts, cg }),
+        "laplace" => Choice::new(name, laplace),
+        "map" => Choice::new(name, map),
+        _ => Choice::new("collapsed_nuts", Collapsed(nuts)),
+    })
 }
 
 fn block(table: &Item) -> Result<Block> {

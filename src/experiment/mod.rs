@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use rheplicant::{Assembly, Dimension, Execution, Key, Operator, Simulator, State};
 use rheplicant_infer::{Error, Model, Values};
+use rheplicant_plot::Units;
 
 pub use checks::Checks;
 pub use document::Item;
@@ -123,7 +124,52 @@ impl Experiment {
 
     /// Those values, if the data were simulated from them.
     pub fn truth(&self) -> Result<Values> {
-        if self.recording.is_none() { self.twin_values() } else { Ok(Values::new()) }
+        if self.is_simulated() { self.twin_values() } else { Ok(Values::new()) }
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.recording.is_none()
+    }
+
+    pub fn name(&self) -> String {
+        Path::new(self.document.sources().0)
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into()
+    }
+
+    /// The experiment as it was written, cut short if it holds long lists of values.
+    pub fn text(&self) -> String {
+        let text = self.document.sources().1;
+        text.char_indices()
+            .nth(50_000)
+            .map_or(text.clone(), |(end, _)| format!("{} ...", &text[..end]))
+    }
+
+    /// A latent has a unit if it goes straight into a parameter that has one.
+    pub fn units(&self) -> Units {
+        let unit = |(name, item): (&String, &Item)| {
+            let path = item.get("into")?.each().first()?.text().ok()?;
+            // A foreground's coefficients are all temperatures only in the linear families.
+            let model =
+                self.document.nearest(&["twin", "foregrounds", "model"]).text().unwrap_or_default();
+            let mixed = path.ends_with("coefficients")
+                && !["linlog", "edges_polynomial", "physical_linear"].contains(&model);
+            Some((
+                name.clone(),
+                twin::unit_of(path.rsplit('.').next()?).filter(|_| !mixed)?.symbol().into(),
+            ))
+        };
+        let latents = self
+            .document
+            .get("latents")
+            .and_then(|section| section.entries().ok())
+            .into_iter()
+            .flatten()
+            .filter_map(unit)
+            .collect();
+        Units { data: if self.twin.get("adc").is_ok() { "counts" } else { "K" }.into(), latents }
     }
 
     pub fn describe_grid(&self) -> String {

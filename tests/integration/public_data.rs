@@ -48,6 +48,34 @@ fn edges_gives_the_reference_posterior_for_any_seed() {
 }
 
 #[test]
+#[ignore = "needs the EDGES spectrum in $RHEPLICANT_DATA"]
+fn edges_with_an_inferred_noise_level_or_correlated_noise() {
+    let (sandbox, file) = (Sandbox::new(), reference("edges2018"));
+    let fit = |settings: &[&str]| {
+        sandbox.fit(&[&["edges.toml", "--data", &edges_file()], settings].concat())["latents"]
+            .clone()
+    };
+    let free =
+        fit(&["--set", "latents.sigma.prior=log_uniform(0.005, 0.5)", "--set", "fit.sigma=sigma"]);
+    for (name, key) in [("sigma", "sigma_K"), ("depth", "A_K"), ("flattening", "tau")] {
+        let [mean, sd] = ["mean", "sd"]
+            .map(|moment| number(&file["bayesian"]["free_sigma"]["posterior"][key][moment]));
+        assert!(
+            (number(&free[name]["mean"]) - mean).abs() < 0.15 * sd
+                && (number(&free[name]["sd"]) / sd - 1.0).abs() < 0.1,
+            "{name} is {}",
+            free[name]
+        );
+    }
+    // Against a feature many channels wide, AR(1) noise acts as white noise of this much more spread.
+    let limit = (1.42f64 / 0.58).sqrt();
+    let widening =
+        number(&fit(&["--set", "fit.correlation={along='freq', ar1=0.42}"])["depth"]["sd"])
+            / number(&free["depth"]["sd"]);
+    assert!((widening / limit - 1.0).abs() < 0.12, "{widening}");
+}
+
+#[test]
 #[ignore = "needs a Python with ArviZ in $RHEPLICANT_PYTHON"]
 fn arviz_reads_the_posterior_and_agrees_with_the_summary() {
     let sandbox = Sandbox::new();

@@ -126,6 +126,14 @@ impl Covariance {
         Ok(self.part(range(rows)?, range(columns)?))
     }
 
+    /// The covariance of the elements at these flat positions.
+    pub fn among(&self, positions: &[usize]) -> Result<Array> {
+        let (last, dim) = (positions.iter().max().copied().unwrap_or(0), self.0.factor.dim());
+        crate::error::require(last < dim, "a position", last, &format!("under {dim}"))?;
+        let matrix = self.0.factor.covariance_of(positions);
+        Ok(Array::from_fn([positions.len(); 2], |i, j| matrix[(i, j)]))
+    }
+
     fn part(&self, rows: std::ops::Range<usize>, columns: std::ops::Range<usize>) -> Array {
         let mut line = Vec::new();
         Array::from_fn([rows.len(), columns.len()], |row, column| {

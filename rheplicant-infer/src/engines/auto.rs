@@ -24,7 +24,7 @@ pub struct Route {
 /// 5. `plan`, with the linear latents as one block and the rest as another.
 ///
 /// If the posterior turns out to saturate a digitiser, `nuts` takes over.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Auto {
     /// The settings of NUTS. Its numbers of chains and draws serve every route.
     pub nuts: Nuts,

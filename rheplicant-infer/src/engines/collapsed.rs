@@ -22,7 +22,7 @@ const MAX_KEPT: usize = 200;
 const MAX_REFACTOR: usize = 1 << 20;
 
 /// NUTS with the linear latents integrated out. They are found from the model.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 pub struct Collapsed(pub Nuts);
 
 impl Collapsed {

@@ -19,7 +19,7 @@ const FLOOR: f64 = 1e-12;
 
 /// Quick error bars and a first evidence. The Gaussian is over standard coordinates, so its draws
 /// respect the priors' bounds. The first draw is the peak.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Laplace {
     /// The search for the peak. Its `jacobian` is taken to be on.
     pub map: Map,

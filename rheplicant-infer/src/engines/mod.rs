@@ -24,7 +24,7 @@ pub trait Engine {
 }
 
 /// Independent draws, for a model that is linear in all its latents and has normal priors.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Exact {
     /// The draws are laid out as this many chains, so that other tools can compare them.
     pub chains: usize,

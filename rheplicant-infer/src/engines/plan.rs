@@ -10,7 +10,8 @@ use crate::{Cg, Driver, Engine, Error, Factor, LinearBlock, Map, Model, Nuts, Po
 const STEPS: usize = 25;
 
 /// How a block is updated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum BlockEngine {
     /// By a draw from its Gaussian posterior.
     Conjugate,
@@ -19,7 +20,7 @@ pub enum BlockEngine {
 }
 
 /// Latents that are updated together.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Block {
     /// Their names.
     pub latents: Vec<String>,
@@ -40,7 +41,7 @@ impl Block {
 ///
 /// A conjugate block's draw is a proposal, accepted so that the exact posterior is kept even where
 /// the noise depends on the prediction or a digitiser saturates. Otherwise it is always accepted.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Plan {
     /// The blocks.
     pub blocks: Vec<Block>,

@@ -15,7 +15,7 @@ use crate::target::dot;
 use crate::{Error, Function, Model, Result, Runner, Site};
 
 /// The settings of a linear solve. Errors are in posterior standard deviations.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Cg {
     /// The error at which to stop.
     pub tolerance: f64,

@@ -206,7 +206,7 @@ impl ModelBuilder {
         let (mut values, mut fields) = (Values::new(), Fields::new());
         for (name, latent) in &self.latents {
             if ["", ".", "chain", "draw"].contains(&&**name)
-                || name.contains(['/', '\0'])
+                || name.contains(char::is_control)
                 || values.contains_key(name)
             {
                 return Err(Error::BadName(name.clone()));

@@ -88,6 +88,15 @@ pub struct Fit {
     pub dof: usize,
 }
 
+impl Fit {
+    /// Whether chi-squared is within five standard deviations of what the noise model expects.
+    pub fn matches_noise(&self) -> bool {
+        // Each latent that its prior pins down gives a degree of freedom back.
+        let [least, most] = [self.dof, self.count].map(|expected| expected as f64);
+        (least - 5.0 * (2.0 * least).sqrt()..=most + 5.0 * (2.0 * most).sqrt()).contains(&self.chi2)
+    }
+}
+
 impl Model {
     /// Starts a model of `twin`, run on `state`.
     pub fn builder(twin: impl Operator, state: &State) -> ModelBuilder {
@@ -127,6 +136,17 @@ impl Model {
         &self.joint.space.twin
     }
 
+    /// The twin with the latents' values in it. A latent left out of `at` has its starting value.
+    pub fn twin_at(&self, at: &Values) -> Result<AnyOperator> {
+        let space = &self.joint.space;
+        Ok(space.bound(&space.fields(&space.flatten(at)?), &space.state)?)
+    }
+
+    /// The state that the twin runs on.
+    pub fn state(&self) -> &State {
+        &self.joint.space.state
+    }
+
     /// The data, with zero under flags.
     pub fn data(&self) -> &Array {
         &self.joint.likelihood.data
@@ -142,7 +162,7 @@ impl Model {
         self.joint.predict.fallback()
     }
 
-    /// The noiseless prediction. Here and below, a latent left out of `at` has its starting value.
+    /// The noiseless prediction. Here and below, `at` is as for [`twin_at`](Self::twin_at).
     pub fn predict(&self, at: &Values) -> Result<Array> {
         Ok(self.joint.predict.runner().evaluate(&[&self.joint.space.flatten(at)?])?.swap_remove(0))
     }

@@ -12,7 +12,8 @@ use crate::target::{Point, add_scaled, dot};
 const REGULARISER: f64 = 1e-5;
 
 /// The form of the inverse mass matrix.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Metric {
     /// Dense up to 100 dimensions, and low rank above.
     #[default]

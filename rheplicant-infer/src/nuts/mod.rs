@@ -20,7 +20,7 @@ use tree::Transition;
 const MAX_RETRIED_WORK: f64 = 2e9;
 
 /// The settings of NUTS.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Nuts {
     /// Chains, run on threads.
     pub chains: usize,

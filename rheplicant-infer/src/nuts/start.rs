@@ -11,7 +11,8 @@ const RIVAL: f64 = 0.01;
 
 /// Where the chains begin. Given a point, the first chain starts on it and the others nearby, so
 /// that R-hat keeps its meaning.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Start {
     /// At the peak that this optimiser finds. The chains then move in coordinates whitened by the
     /// curvature there, which no warm-up could learn for a posterior 1e8 times narrower than its prior.

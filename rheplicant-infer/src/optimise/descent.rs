@@ -5,7 +5,8 @@ use crate::target::{Point, dot, largest};
 use crate::{Evaluator, Result};
 
 /// How a gradient becomes a step.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Rule {
     /// The gradient times the rate.
     Plain,
@@ -24,7 +25,7 @@ impl Rule {
 }
 
 /// A fixed number of first-order steps.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Descent {
     /// The rule.
     pub rule: Rule,

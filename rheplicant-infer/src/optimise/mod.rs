@@ -17,7 +17,8 @@ use crate::{Driver, Engine, Evaluator, Factor, Model, Posterior, Problem, Result
 const GOAL: f64 = 1e-6;
 
 /// How the optimiser closes in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Polish {
     /// Damped Gauss-Newton steps where the target has a curvature, and then L-BFGS if need be.
     #[default]
@@ -27,7 +28,7 @@ pub enum Polish {
 }
 
 /// The maximum of the posterior.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Map {
     /// The declared start, and then draws from the prior. `None` takes 64 for a small model, and
     /// fewer, down to 4, as it grows.

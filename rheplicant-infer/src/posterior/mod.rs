@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use rheplicant::Array;
 
 pub use summary::{Problem, Statistics, Summary};
-pub use table::forecast_table;
+pub use table::Table;
 
 use crate::error::require;
 use crate::latent::{by_name, dimension};
@@ -133,12 +133,11 @@ impl Posterior {
     /// Adds how well the best point fits `model`, and whether it ran compiled.
     pub(crate) fn assess(mut self, model: &Model) -> Result<Self> {
         let fit = model.fit(&self.best())?;
-        let excess = (fit.chi2 - fit.dof as f64) / (2.0 * fit.dof as f64).sqrt();
-        // Each latent that its prior pins down gives one degree of freedom back.
-        let spare = (fit.count - fit.dof) as f64 / (2.0 * fit.dof as f64).sqrt();
-        if fit.dof > 0 && !(-5.0..5.0 + spare).contains(&excess) {
-            let (ratio, side) =
-                (fit.chi2 / fit.dof as f64, if excess > 0.0 { "larger" } else { "smaller" });
+        if !fit.matches_noise() {
+            let (ratio, side) = (
+                fit.chi2 / fit.dof.max(1) as f64,
+                if fit.chi2 > fit.dof as f64 { "larger" } else { "smaller" },
+            );
             self.notes.push(format!(
                 "The residuals are {side} than the noise model allows (chi-squared per degree of freedom {ratio:.3}). \
                  Check the noise level and the twin before you trust the error bars."

@@ -9,7 +9,7 @@ use crate::{Error, Result};
 
 impl Posterior {
     /// Writes the groups `posterior` and `sample_stats`, for `arviz.from_netcdf`. Axes of length 1
-    /// within a latent are left out.
+    /// within a latent are left out. NetCDF forbids `/` in a name, so it becomes the look-alike `∕`.
     pub fn write_netcdf(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         self.write(path).map_err(|error| Error::Write {
@@ -25,16 +25,16 @@ impl Posterior {
         group.set_attr_string("engine", &self.engine)?;
         let [chain, draw] = self.axes(&group)?;
         for site in &self.sites {
-            let mut own = Vec::new();
+            let (label, mut own) = (site.name.replace('/', "\u{2215}"), Vec::new());
             for (index, len) in site.dims().into_iter().enumerate() {
-                let mut name = format!("{}_dim_{index}", site.name);
+                let mut name = format!("{label}_dim_{index}");
                 while self.sites.iter().any(|site| site.name == name) {
                     name.push('_');
                 }
                 own.push(Axis::new(&group, &name, len)?);
             }
             let axes: Vec<_> = [&chain, &draw].into_iter().chain(&own).collect();
-            variable(&group, &site.name, &axes, self.site_draws(site).values())?;
+            variable(&group, &label, &axes, self.site_draws(site).values())?;
         }
         if !self.statistics.is_empty() {
             let group = file.create_group("sample_stats")?;

@@ -1,4 +1,4 @@
-//! A summary as text for a terminal.
+//! Summaries in words and rounded numbers.
 
 use std::fmt;
 
@@ -8,93 +8,121 @@ use crate::{Site, Values};
 /// A latent with more elements than this shows only its first and last few.
 const MAX_ROWS: usize = 12;
 
-/// A table of the values at which a forecast was made, and of its standard deviations.
-pub fn forecast_table(sites: &[Site], at: &Values, sd: &Values) -> String {
-    let [at, sd] = [at, sd].map(|values| {
-        sites.iter().flat_map(|site| values[&site.name].values()).copied().collect::<Vec<_>>()
-    });
-    table(sites, ["latent", "at", "sd"], |i| vec![rounded(at[i], sd[i]), rounded(sd[i], sd[i])])
+/// Numbers for each element of some latents, rounded to their errors. It prints in columns.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    /// The columns' names.
+    pub header: Vec<String>,
+    /// Each row's latent and cells. A row that stands for elements left out has no latent.
+    pub rows: Vec<(Option<String>, Vec<String>)>,
 }
 
-/// `cells` gives the numbers of the element at a flat position.
-fn table<const N: usize>(
-    sites: &[Site],
-    header: [&str; N],
-    cells: impl Fn(usize) -> Vec<String>,
-) -> String {
-    let mut rows = vec![header.map(String::from).to_vec()];
-    for site in sites {
-        let len = site.range.len();
-        let hidden = if len > MAX_ROWS { 3..len - 3 } else { len..len };
-        let shown = |element: usize| {
-            [
-                vec![site.label(element).escape_debug().to_string()],
-                cells(site.range.start + element),
-            ]
-            .concat()
-        };
-        rows.extend((0..hidden.start).map(shown));
-        rows.extend((!hidden.is_empty()).then(|| vec![format!("({} more)", hidden.len())]));
-        rows.extend((hidden.end..len).map(shown));
+impl Table {
+    /// The values `at` which a forecast was made, and its standard deviations. Both must hold every
+    /// latent of `sites`.
+    pub fn forecast(sites: &[Site], at: &Values, sd: &Values) -> Self {
+        Self::new(sites, &["latent", "at", "sd"], |site, element| {
+            let [at, sd] = [at, sd].map(|values| {
+                values
+                    .get(&site.name)
+                    .and_then(|array| array.values().get(element).copied())
+                    .unwrap_or(f64::NAN)
+            });
+            vec![rounded(at, sd), rounded(sd, sd)]
+        })
     }
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell| cell.chars().count())
-            .max()
-            .unwrap_or(0)
-    });
-    let line = |row: &Vec<String>| {
-        let numbers: String = row
-            .iter()
-            .zip(widths)
-            .skip(1)
-            .map(|(cell, width)| format!("  {cell:>width$}"))
-            .collect();
-        format!("{:1$}{numbers}", row[0], widths[0]).trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+
+    fn new(sites: &[Site], header: &[&str], cells: impl Fn(&Site, usize) -> Vec<String>) -> Self {
+        let mut rows = Vec::new();
+        for site in sites {
+            let len = site.range.len();
+            let hidden = if len > MAX_ROWS { 3..len - 3 } else { len..len };
+            let shown = |element: usize| {
+                (
+                    Some(site.name.clone()),
+                    [vec![site.label(element)], cells(site, element)].concat(),
+                )
+            };
+            rows.extend((0..hidden.start).map(shown));
+            rows.extend(
+                (!hidden.is_empty()).then(|| (None, vec![format!("({} more)", hidden.len())])),
+            );
+            rows.extend((hidden.end..len).map(shown));
+        }
+        Self { header: header.iter().map(|&name| name.into()).collect(), rows }
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = || std::iter::once(&self.header).chain(self.rows.iter().map(|row| &row.1));
+        let width = |column: usize| {
+            rows()
+                .filter_map(|row| row.get(column))
+                .map(|cell| cell.chars().count())
+                .max()
+                .unwrap_or(0)
+        };
+        let widths: Vec<_> = (0..self.header.len()).map(width).collect();
+        rows().try_for_each(|row| {
+            let numbers: String = row
+                .iter()
+                .zip(&widths)
+                .skip(1)
+                .map(|(cell, &width)| format!("  {cell:>width$}"))
+                .collect();
+            writeln!(
+                f,
+                "{}",
+                format!("{:1$}{numbers}", row[0].replace(char::is_control, " "), widths[0])
+                    .trim_end()
+            )
+        })
+    }
+}
+
+impl Summary {
+    /// The main statistics of each element.
+    pub fn table(&self) -> Table {
+        let header = ["latent", "mean", "sd", "5%", "95%", "R-hat", "ESS"];
+        Table::new(&self.sites, &header, |site, element| row(&self.latents[&site.name][element]))
+    }
+
+    /// A sentence or two on the run, and on its residuals.
+    pub fn overview(&self) -> Vec<String> {
+        let run = match self.shape {
+            [1, 1] => format!("Engine: {}.", self.engine),
+            [chains, draws] => format!("Engine: {}, {chains} x {draws} draws.", self.engine),
+        };
+        let evidence =
+            self.log_evidence.map_or(String::new(), |value| format!(" Log evidence {value:.3}."));
+        let residuals = self.fit.map(|fit| {
+            let size = format!(
+                "Residual RMS {}. Chi-squared {:.1}",
+                rounded(fit.residual_rms, fit.residual_rms),
+                fit.chi2
+            );
+            match fit.dof {
+                0 => format!("{size} from {} data.", fit.count),
+                dof => format!(
+                    "{size} for {dof} degrees of freedom ({:.3} each).",
+                    fit.chi2 / dof as f64
+                ),
+            }
+        });
+        std::iter::once(run + &evidence).chain(residuals).collect()
+    }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let elements: Vec<_> = self.latents.values().flatten().collect();
-        f.write_str(&table(
-            &self.sites,
-            ["latent", "mean", "sd", "5%", "95%", "R-hat", "ESS"],
-            |at| row(elements[at]),
-        ))?;
-        match self.shape {
-            [1, 1] => write!(f, "\nEngine: {}.", self.engine)?,
-            [chains, draws] => write!(f, "\nEngine: {}, {chains} x {draws} draws.", self.engine)?,
-        }
-        if let Some(log_evidence) = self.log_evidence {
-            write!(f, " Log evidence {log_evidence:.3}.")?;
-        }
-        if let Some(fit) = self.fit {
-            write!(
-                f,
-                "\nResidual RMS {}. Chi-squared {:.1}",
-                rounded(fit.residual_rms, fit.residual_rms),
-                fit.chi2
-            )?;
-            match fit.dof {
-                0 => write!(f, " from {} data.", fit.count)?,
-                dof => {
-                    write!(f, " for {dof} degrees of freedom ({:.3} each).", fit.chi2 / dof as f64)?
-                }
-            }
-        }
-        self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))?;
-        write!(
-            f,
-            "\n{}",
-            if self.converged() {
-                "Converged."
-            } else {
-                "NOT CONVERGED. Do not use these numbers:"
-            }
-        )?;
+        writeln!(f, "{}", self.table())?;
+        self.overview().iter().chain(&self.notes).try_for_each(|line| writeln!(f, "{line}"))?;
+        f.write_str(if self.converged() {
+            "Converged."
+        } else {
+            "NOT CONVERGED. Do not use these numbers:"
+        })?;
         self.problems.iter().try_for_each(|problem| write!(f, "\n- {problem}"))
     }
 }
@@ -119,7 +147,7 @@ fn row(s: &Statistics) -> Vec<String> {
 fn rounded(value: f64, scale: f64) -> String {
     let order = |x: f64| if x.is_normal() { x.abs().log10().floor() as i32 } else { 0 };
     let last = order(scale) - 2;
-    if (-7..=2).contains(&last) {
+    if (-10..=2).contains(&last) {
         format!("{value:.0$}", (-last).max(0) as usize)
     } else {
         format!("{value:.0$e}", (order(value) - last).clamp(0, 15) as usize)

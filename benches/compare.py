@@ -1,0 +1,61 @@
+#!/usr/bin/env python3
+"""Time each workload here and in its peers, side by side, and print a Markdown table.
+
+    compare.py [WORKLOAD ...]
+
+Run it with a Python that has peers/requirements.txt installed.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+GRIDS = [(64, 8), (1024, 256), (4096, 1024), (100, 13), (300, 70), (2000, 20), (50, 3000)]
+SIZES = {
+    "gradient": GRIDS,
+    "forward": GRIDS,
+    "draws": [(64, 8), (1024, 256), (200, 50)],
+    "nuts": [(64, 8), (200, 50)],
+    "joint": [(64, 8)],
+}
+
+
+def measure(command: list[str]) -> dict[str, float]:
+    """Run a command whose last line of output is one JSON object."""
+    output = subprocess.run(command, cwd=HERE.parent, check=True, stdout=subprocess.PIPE, text=True).stdout
+    result: dict[str, float] = json.loads(output.splitlines()[-1])
+    return result
+
+
+def duration(seconds: float) -> str:
+    """A time to three figures, in a fitting unit."""
+    size, unit = next(
+        pair for pair in [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")] if seconds >= pair[0] or pair[1] == "us"
+    )
+    return f"{seconds / size:.3g} {unit}"
+
+
+def row(workload: str, size: tuple[int, int]) -> str:
+    """One line of the table. The reference needs minutes for `joint`, so nutpie is its peer."""
+    grid = [str(n) for n in size]
+    script = ["time_nutpie.py"] if workload == "joint" else ["time_reference.py", workload]
+    peer = measure([sys.executable, str(HERE / "peers" / script[0]), *script[1:], *grid])
+    ours = measure(["cargo", "bench", "--quiet", "--bench", "workloads", "--", workload, *grid])
+    if "warm_ess_per_s" in ours:
+        warm = [f"{result['warm_ess_per_s']:.0f} ESS/s" for result in (ours, peer)]
+        ratio = ours["warm_ess_per_s"] / peer["warm_ess_per_s"]
+    else:
+        warm = [duration(result["warm_s"]) for result in (ours, peer)]
+        ratio = peer["warm_s"] / ours["warm_s"]
+    first = [duration(ours["first_s"]), f"{peer['first_s'] / ours['first_s']:.0f}"]
+    return "| " + " | ".join([f"`{workload}`", " x ".join(grid), *warm, f"{ratio:.1f}", *first]) + " |"
+
+
+if __name__ == "__main__":
+    print("| Workload | Grid | Ours, warm | Peer, warm | Ratio | Our first result | Ratio |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for name in sys.argv[1:] or SIZES:
+        for grid_size in SIZES[name]:
+            print(row(name, grid_size), flush=True)

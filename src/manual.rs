@@ -1,0 +1,19 @@
+//! Runs the Rust examples of the README and the manual as doctests.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal),* $(,)?) => {
+        $(#[cfg(doctest)]
+        #[doc = include_str!($path)]
+        mod $name {})*
+    };
+}
+
+pages! {
+    readme: "../README.md",
+    tour: "../docs/tour.md",
+    writing_operators: "../docs/writing-operators.md",
+    operators: "../docs/operators.md",
+    engines: "../docs/engines.md",
+    checks: "../docs/checks.md",
+    results: "../docs/results.md",
+}
