@@ -114,7 +114,10 @@ fn clock(start: Instant, repeats: usize, mut job: impl FnMut() -> Result<()>) ->
 fn forward(size: [usize; 2]) -> Result<Value> {
     let (tour, start) = (Tour::new(size, 4)?, Instant::now());
     let mut simulator = Simulator::new(&tour.twin, &tour.state)?;
-    clock(start, 1, || Ok(drop(black_box(simulator.run(Key::new(1))?))))
+    clock(start, 1, || {
+        let _: () = drop(black_box(simulator.run(Key::new(1))?));
+        Ok(())
+    })
 }
 
 /// The log posterior and its gradient in `4 n_freq + 2` latents, each at a point moved by the last.
@@ -142,7 +145,10 @@ fn draws(size: [usize; 2]) -> Result<Value> {
     let block = tour.model(&observed, true, false)?.linear_block(&WAVES)?;
     let count = if size[0] * size[1] <= 4096 { 500 } else { 10 };
     let mut times = clock(start, 1, || {
-        Ok(drop(black_box(block.solve(&Values::new(), &Cg::default())?.draws(count, Key::new(7))?)))
+        let _: () = drop(black_box(
+            block.solve(&Values::new(), &Cg::default())?.draws(count, Key::new(7))?,
+        ));
+        Ok(())
     })?;
     times["draws"] = count.into();
     Ok(times)
@@ -153,8 +159,10 @@ fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) 
     let tour = Tour::new(size, positions)?;
     let (observed, start) = (tour.observe()?, Instant::now());
     let (model, mut posterior) = (tour.model(&observed, waves, true)?, None);
-    let mut times =
-        clock(start, 1, || Ok(posterior = Some(engine.fit(&model, &Key::new(3).into())?)))?;
+    let mut times = clock(start, 1, || {
+        let _: () = posterior = Some(engine.fit(&model, &Key::new(3).into())?);
+        Ok(())
+    })?;
     let summary = posterior.ok_or("nothing ran")?.summary();
     let ess = summary
         .latents

@@ -3,7 +3,7 @@
 
 use std::f64::consts::{PI, TAU};
 
-use burn::module::Module;
+use rheplicant::burn::{self, module::Module};
 use rheplicant::{At, Grid, Key, Operator, Parameter, Simulator, State, linspace, var};
 use rheplicant_infer::{Auto, Model, NoiseModel, Nuts, Prior};
 use rheplicant_radio::{

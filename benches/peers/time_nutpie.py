@@ -54,7 +54,7 @@ def joint(n_time: int, n_freq: int) -> dict[str, float]:
 
     def run() -> None:
         settings = {"draws": 1000, "tune": 1000, "chains": 4, "seed": 3, "progress_bar": False}
-        traces.append(nutpie.sample(compiled, adaptation="low_rank", **settings))
+        traces.append(nutpie.sample(compiled, low_rank_modified_mass_matrix=True, **settings))
 
     times = reference.clock(run, min_runs=1)
     ess = float(arviz.ess({"x": traces[-1].posterior["x"].to_numpy()})["x"].min())

@@ -168,7 +168,7 @@ fn dense(
     patterns: IndexMap<Vec<bool>, Vec<usize>>,
     len: usize,
 ) -> Result<(Method, f64)> {
-    let (name, [rows, columns]) = ("the noise covariance", matrix.shape());
+    let (name, [rows, columns]) = ("the noise's correlation or covariance matrix", matrix.shape());
     require(
         [rows, columns] == [len; 2],
         name,

@@ -19,45 +19,54 @@ pub enum Error {
     #[error("the model has no data; give it some with `observe`")]
     NoData,
     #[error(
-        "`{0}` cannot name a latent: a name must be new, printable, not empty, and not `chain` or `draw`"
+        "`{0}` cannot name a latent: a name must be new, printable, not empty, and not `chain` or \
+         `draw`"
     )]
     BadName(String),
     #[error(
-        "latent `{0}` has no effect on the prediction or the noise, so its posterior would be its prior; bind it to a parameter, or remove it"
+        "latent `{0}` has no effect on the prediction or the noise, so its posterior would be its \
+         prior; bind it to a parameter, or remove it"
     )]
     Unused(String),
     #[error("`{0}` is bound twice, and one value would be lost; remove one binding")]
     BoundTwice(String),
     #[error(
-        "`{0}` draws random numbers, and one frozen draw would shift every prediction; remove that stage, and give its noise to the likelihood"
+        "`{0}` draws random numbers, and one frozen draw would shift every prediction; remove \
+         that stage, and give its noise to the likelihood"
     )]
     Stochastic(String),
     #[error(
-        "the noise of `{node}` cannot be carried to the data, because {reason}; state the noise model yourself"
+        "the noise of `{node}` cannot be carried to the data, because {reason}; state the noise \
+         model yourself"
     )]
     StageNoise { node: String, reason: String },
     #[error(
-        "the data is {value} at sample {sample}, channel {channel}, and is not flagged there; flag it or give it a weight of zero"
+        "the data is {value} at sample {sample}, channel {channel}, and is not flagged there; \
+         flag it or give it a weight of zero"
     )]
     BadData { value: f64, sample: usize, channel: usize },
     #[error("latent `{0}` has no prior, so it can be optimised but not sampled; give it one")]
     NoPrior(String),
     #[error(
-        "latent `{0}` has no fixed normal prior, which this method needs; give it one, or sample by NUTS"
+        "latent `{0}` has no fixed normal prior, which this method needs; give it one, or sample \
+         by NUTS"
     )]
     NotGaussian(String),
     #[error("the noise depends on {0}, so there is no exact linear solve; sample by NUTS")]
     VaryingNoise(String),
     #[error(
-        "the prediction is not linear in {latents}{evidence}; sample by NUTS, and do not declare it `linear`"
+        "the prediction is not linear in {latents}{evidence}; sample by NUTS, and do not declare \
+         it `linear`"
     )]
     NotLinear { latents: String, evidence: String },
     #[error(
-        "the prediction is linear in {latents} only until it saturates, and it does so {place}; flag the saturated samples, or sample by NUTS"
+        "the prediction is linear in {latents} only until it saturates, and it does so {place}; \
+         flag the saturated samples, or sample by NUTS"
     )]
     Saturated { latents: String, place: String },
     #[error(
-        "conjugate gradients for {latents} stopped after {iterations} iterations, with an error of up to {error:.1e} posterior sd where {required:.0e} is required; {remedy}"
+        "conjugate gradients for {latents} stopped after {iterations} iterations, with an error \
+         of up to {error:.1e} posterior sd where {required:.0e} is required; {remedy}"
     )]
     NotConverged {
         latents: String,
@@ -67,25 +76,31 @@ pub enum Error {
         remedy: &'static str,
     },
     #[error(
-        "no start with a finite density and gradient was found: {cause}; change the initial values or narrow the priors"
+        "no start with a finite density and gradient was found: {cause}; change the initial \
+         values or narrow the priors"
     )]
     NoStart { cause: String },
     #[error(
-        "the data cannot separate the latents: {0}\nFix some of them, add data that tells them apart, such as more switch positions, or mark one `regularised` if its prior is meant to decide"
+        "the data cannot separate the latents: {0}\nFix some of them, add data that tells them \
+         apart, such as more switch positions, or mark one `regularised` if its prior is meant to \
+         decide"
     )]
     Degenerate(String),
     #[error(
-        "{task} needs the Jacobian by {latents}, which is too large to factorise or is not finite here; use fewer unknowns, or another point"
+        "{task} needs the Jacobian by {latents}, which is too large to factorise or is not finite \
+         here; use fewer unknowns, or another point"
     )]
     TooLarge { task: &'static str, latents: String },
     #[error("the posterior has no well-defined peak; sample it by NUTS")]
     NoPeak,
     #[error(
-        "the block of {block} mixes latents that are linear with normal priors ({linear}) and others; split it, or set its engine to gradient"
+        "the block of {block} mixes latents that are linear with normal priors ({linear}) and \
+         others; split it, or set its engine to gradient"
     )]
     MixedBlock { block: String, linear: String },
     #[error(
-        "collapsing needs latents that are linear with normal priors and cheap to integrate out, and others that are not; use the engine `auto`"
+        "collapsing needs latents that are linear with normal priors and cheap to integrate out, \
+         and others that are not; use the engine `auto`"
     )]
     NothingToCollapse,
     #[error("cannot write {path}: {reason}")]

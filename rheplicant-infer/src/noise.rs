@@ -16,6 +16,7 @@ pub struct NoiseModel {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a tensor is large, and few of these exist")]
 pub(crate) enum Level {
     Fixed(Field),
     Inferred(Expr),

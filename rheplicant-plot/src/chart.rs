@@ -182,8 +182,9 @@ impl Chart {
             (text.replacen("<svg ", "<svg overflow=\"visible\" ", 1), self.size);
         let image = self.image.iter().map(|address| {
             format!(
-                "<image x=\"{left}\" y=\"{MARGIN}\" width=\"{width}\" height=\"{height}\" preserveAspectRatio=\"none\" \
-                 style=\"image-rendering:pixelated\" href=\"{address}\"/>"
+                "<image x=\"{left}\" y=\"{MARGIN}\" width=\"{width}\" height=\"{height}\" \
+                 preserveAspectRatio=\"none\" style=\"image-rendering:pixelated\" \
+                 href=\"{address}\"/>"
             )
         });
         let body = format!(

@@ -16,8 +16,9 @@ impl Figure {
     pub fn svg(&self) -> String {
         let [width, height] = self.size;
         format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\">\
-             <rect width=\"{width}\" height=\"{height}\" fill=\"#fff\"/>\n{}</svg>\n",
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
+             viewBox=\"0 0 {width} {height}\"><rect width=\"{width}\" height=\"{height}\" \
+             fill=\"#fff\"/>\n{}</svg>\n",
             self.body
         )
     }
@@ -59,8 +60,9 @@ impl Figure {
                 (x, y) = (left, y + LINE);
             }
             body += &format!(
-                "<rect x=\"{x}\" y=\"{}\" width=\"11\" height=\"11\" fill=\"rgb({red},{green},{blue})\"/>\
-                 <text x=\"{}\" y=\"{}\" font-family=\"sans-serif\" font-size=\"12\">{}</text>",
+                "<rect x=\"{x}\" y=\"{}\" width=\"11\" height=\"11\" \
+                 fill=\"rgb({red},{green},{blue})\"/><text x=\"{}\" y=\"{}\" \
+                 font-family=\"sans-serif\" font-size=\"12\">{}</text>",
                 y + 4,
                 x + 16,
                 y + 14,

@@ -145,7 +145,8 @@ impl FitReport<'_> {
             pull_histogram(pulls.values(), "data − model")?,
             "The residuals, in units of the noise.",
         );
-        let caption = "Each estimate's distance from the simulation's truth. About one in twenty should lie outside the band.";
+        let caption = "Each estimate's distance from the simulation's truth. About one in twenty \
+                       should lie outside the band.";
         Ok(latent_pulls(self.posterior.sites(), self.summary, self.truth)?
             .into_iter()
             .fold(page, |page, figure| page.figure(figure, caption)))

@@ -29,7 +29,8 @@ pub enum Error {
     #[error("switch position `{position}` has no {what}; add one of that name, or use only {}", list(.known))]
     SwitchPosition { position: String, what: &'static str, known: Vec<String> },
     #[error(
-        "the output is {value} at sample {sample}, channel {channel}; check this stage's parameters"
+        "the output is {value} at sample {sample}, channel {channel}; check this stage's \
+         parameters"
     )]
     NotFinite { value: f64, sample: usize, channel: usize },
     #[error("cannot read `{text}` at character {}: {problem}", .position + 1)]
@@ -56,7 +57,8 @@ pub enum CompositeError {
     #[error("branch `{0}` yields no data; start it with a source")]
     NoData(String),
     #[error(
-        "branch `{branch}` changes {what}, which would be lost where branches meet; move that stage after the junction"
+        "branch `{branch}` changes {what}, which would be lost where branches meet; move that \
+         stage after the junction"
     )]
     LostWrite { branch: String, what: String },
 }
@@ -85,33 +87,40 @@ pub enum AssemblyError {
     )]
     NotASlot(String),
     #[error(
-        "`{0}` is claimed by two operators, and one would be lost or applied twice; remove one, or join them in a Pipeline or Sum"
+        "`{0}` is claimed by two operators, and one would be lost or applied twice; remove one, \
+         or join them in a Pipeline or Sum"
     )]
     Occupied(String),
     #[error("a region must follow the template's edges, and `{from}` does not feed `{to}`")]
     RegionGap { from: String, to: String },
     #[error(
-        "`{node}` also feeds `{consumer}`, outside the region, which would lose its signal; end the region at `{node}`"
+        "`{node}` also feeds `{consumer}`, outside the region, which would lose its signal; end \
+         the region at `{node}`"
     )]
     RegionLeak { node: String, consumer: String },
     #[error(
-        "the signal from `{from}` enters the region at `{node}` and would vanish; remove it, or start the region after `{node}`"
+        "the signal from `{from}` enters the region at `{node}` and would vanish; remove it, or \
+         start the region after `{node}`"
     )]
     RegionEntry { from: String, node: String },
     #[error(
-        "an operator made for `{home}` cannot stand at `{node}`, since one creates data and the other changes it; place it on a node of its own kind"
+        "an operator made for `{home}` cannot stand at `{node}`, since one creates data and the \
+         other changes it; place it on a node of its own kind"
     )]
     WrongKind { home: String, node: String },
     #[error(
-        "the operator at `{node}` must come before `{target}`, but its output never reaches it; place it earlier. {because}"
+        "the operator at `{node}` must come before `{target}`, but its output never reaches it; \
+         place it earlier. {because}"
     )]
     Order { node: String, target: String, because: String },
     #[error(
-        "`{transform}` has nothing to act on before its branch meets others at `{junction}`; add a source before it, or remove it"
+        "`{transform}` has nothing to act on before its branch meets others at `{junction}`; add \
+         a source before it, or remove it"
     )]
     Sourceless { transform: String, junction: String },
     #[error(
-        "`{0}` reaches the sink by several paths, so it can hold only one operator; join them in a Sum or Pipeline"
+        "`{0}` reaches the sink by several paths, so it can hold only one operator; join them in \
+         a Sum or Pipeline"
     )]
     ForkedInstances(String),
     #[error("the name `{0}` would stand for two things; rename one")]

@@ -9,6 +9,7 @@ use crate::{Array, Error, Field, Grid, Key, Mask, Result, Switch, device};
 
 /// A by-product that travels with the data.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a tensor is large, and few of these exist")]
 pub enum Aux {
     /// Booleans on the grid.
     Mask(Mask),

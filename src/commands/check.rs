@@ -64,12 +64,11 @@ fn report(experiment: &Experiment) -> Result<()> {
         model.check_start()?;
         match model.check_identifiable()? {
             Some(report) => say(format_args!(
-                "\nIdentifiable: {report}. {}",
-                report.prior_only_note().unwrap_or_default()
+                "\nIdentifiable: {report}.{}",
+                report.prior_only_note().map_or(String::new(), |note| format!(" {note}"))
             )),
-            None => say(
-                "\nIdentifiability was not tested: the latents are regularised, or too many touch every datum.",
-            ),
+            None => say("\nIdentifiability was not tested: the latents are regularised, or too \
+                         many touch every datum."),
         }
         model.fallback().into_iter().for_each(|reason| {
             say(format_args!("The model runs op by op, which is slow, because {reason}."))

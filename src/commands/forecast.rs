@@ -45,8 +45,7 @@ impl Forecast {
     pub fn execute(self) -> Result<ExitCode> {
         let experiment = self.input.load_with_data(self.input.document()?, self.data.as_deref())?;
         let model = experiment.model()?;
-        let mut at = model.init().clone();
-        at.extend(experiment.twin_values()?);
+        let at = experiment.fiducial(&model)?;
         let output = self
             .destination
             .open(&self.input.file, |name| name == REPORT || RESULTS.contains(&name))?;
@@ -78,18 +77,33 @@ impl Forecast {
                 .map_err(Failure::new)?;
         let latent = |site: &rheplicant_infer::Site| {
             let [at, sd] = [&at, &sd].map(|values| numbers(values[&site.name].values().to_vec()));
-            (
-                site.name.clone(),
-                json!({ "shape": site.dims(), "at": at, "sd": sd, "prior_included": !flat.contains(&site.name) }),
-            )
+            let prior = !flat.contains(&site.name);
+            let entry =
+                json!({ "shape": site.dims(), "at": at, "sd": sd, "prior_included": prior });
+            (site.name.clone(), entry)
         };
         let latents: Map<_, _> = model.sites().iter().map(latent).collect();
+        let json = json!({
+            "format_version": FORMAT_VERSION,
+            "prediction_sd_rms": rms,
+            "latents": latents,
+        });
+        let mut arrays = vec![prediction_sd];
+        if model.sites().iter().all(|site| site.range.end <= MAX_MATRIX) {
+            arrays.extend([fisher.matrix(), covariance.matrix()]);
+        }
+        let settings = json!({ "priors": !self.no_priors });
         output.publish(|folder| {
-            write_json(&folder.join(RESULTS[0]), &json!({ "format_version": FORMAT_VERSION, "prediction_sd_rms": rms, "latents": latents }))?;
-            pages::finish(page.signal_path(&experiment.twin.draw()), &experiment, &json!({ "priors": !self.no_priors }), folder)?;
-            let small = model.sites().iter().all(|site| site.range.end <= MAX_MATRIX);
-            let arrays = std::iter::once(prediction_sd).chain(small.then(|| [fisher.matrix(), covariance.matrix()]).into_iter().flatten());
-            RESULTS[1..].iter().zip(arrays).try_for_each(|(name, array)| npy::write(&folder.join(name), &array.shape(), array.values()))
+            write_json(&folder.join(RESULTS[0]), &json)?;
+            pages::finish(
+                page.signal_path(&experiment.twin.draw()),
+                &experiment,
+                &settings,
+                folder,
+            )?;
+            RESULTS[1..].iter().zip(arrays).try_for_each(|(name, array)| {
+                npy::write(&folder.join(name), &array.shape(), array.values())
+            })
         })?;
         say(format_args!("Results are in {}. Start with {REPORT}.", output.folder().display()));
         Ok(ExitCode::SUCCESS)

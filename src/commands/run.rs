@@ -50,6 +50,7 @@ impl Run {
                 "The priors move the peak most in `{latent}`, by {shift:+.3} standard deviations."
             ));
         }
+        posterior.notes.extend(experiment.notes());
         let summary = posterior.summary();
         say(format_args!("{}\n\n{summary}", experiment.describe_data()));
         let (truth, mut settings) = (experiment.truth()?, choice.settings);

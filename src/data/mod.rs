@@ -47,6 +47,10 @@ pub struct Recording {
     pub sigma: Option<Array>,
     pub weights: Option<Array>,
     pub flags: Vec<Mask>,
+    /// Whether the samples, and the channels, had to be sorted.
+    pub reordered: [bool; 2],
+    /// The headings of the columns that were not read.
+    pub unused: Vec<String>,
 }
 
 impl Recording {
@@ -75,28 +79,33 @@ impl Recording {
         }
     }
 
-    /// Checks the data against the grid, and adds the flags and weights from files of their own.
-    pub fn fitted_to(mut self, shape: Shape, request: &Request) -> Result<Self> {
-        self.values = on_grid(self.values, shape, &self.path, false)?;
-        let side = |path: &PathBuf| on_grid(read_array(path, None, None)?, shape, path, true);
-        if let Some(flags) = request.flags.as_ref().map(side).transpose()? {
-            self.flags
-                .push(Mask::from_fn(shape, |sample, channel| flags.at(sample, channel) != 0.0));
-        }
-        if let Some(path) = &request.weights
-            && self.weights.replace(side(path)?).is_some()
-        {
+    /// Checks the data against the grid.
+    pub fn fitted_to(self, shape: Shape, request: &Request) -> Result<Self> {
+        if let (Some(path), Some(_)) = (&request.weights, &self.weights) {
             return Err(Failure::in_file(
                 path,
                 "the data file has weights of its own; keep one set",
             ));
         }
-        Ok(self)
+        Ok(Self { values: on_grid(self.values, shape, &self.path, false)?, ..self })
+    }
+}
+
+impl Request {
+    /// The flags and the weights that have files of their own.
+    pub fn side_files(&self, shape: Shape) -> Result<(Option<Mask>, Option<Array>)> {
+        let read = |path: &PathBuf| on_grid(read_array(path, None, None)?, shape, path, true);
+        let mask =
+            |flags: Array| Mask::from_fn(shape, |sample, channel| flags.at(sample, channel) != 0.0);
+        Ok((
+            self.flags.as_ref().map(read).transpose()?.map(mask),
+            self.weights.as_ref().map(read).transpose()?,
+        ))
     }
 }
 
 /// A list of values is a spectrum, unless the grid has one channel. With `repeat`, a spectrum may
-/// stand for every sample.
+/// stand for every sample, and a time series for every channel.
 fn on_grid(array: Array, shape: Shape, path: &Path, repeat: bool) -> Result<Array> {
     let [rows, columns] = array.shape();
     let is_list = rows.min(columns) == 1;
@@ -108,7 +117,9 @@ fn on_grid(array: Array, shape: Shape, path: &Path, repeat: bool) -> Result<Arra
         {
             Ok(Array::row(array.into_values()))
         }
-        len if is_list && shape == [len, 1] => Ok(Array::column(array.into_values())),
+        len if is_list && len == shape[0] && (shape[1] == 1 || repeat) => {
+            Ok(Array::column(array.into_values()))
+        }
         _ => {
             let remedy = if [columns, rows] == shape {
                 "transpose it"

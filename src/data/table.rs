@@ -22,6 +22,8 @@ pub struct Table<'a> {
     pub lines: Vec<usize>,
     columns: Vec<Found<'a>>,
     decimal_comma: bool,
+    /// The headings of the other columns.
+    pub unused: Vec<String>,
 }
 
 struct Found<'a> {
@@ -73,15 +75,22 @@ impl<'a> Table<'a> {
                         path,
                         header_line,
                         format!(
-                            "`{}` does not pick out one column of its own; give the full heading under data.columns.{}",
+                            "`{}` does not pick out one column of its own; give the full heading \
+                             under data.columns.{}",
                             column.name(),
                             column.role.key()
                         ),
                     ));
                 }
             };
-            let unit = unit_size(column, &headings[at])
-                .map_err(|problem| Failure::on_line(path, header_line, problem))?;
+            // An error bar with no unit of its own is in that of its value.
+            let value = columns.iter().find(|found: &&Found| found.role == Role::Value);
+            let unit = unit_size(
+                column,
+                &headings[at],
+                value.filter(|_| column.role == Role::Sigma).map_or(1.0, |value| value.unit),
+            )
+            .map_err(|problem| Failure::on_line(path, header_line, problem))?;
             columns.push(Found {
                 role: column.role,
                 heading: headings[at].text.clone(),
@@ -90,6 +99,11 @@ impl<'a> Table<'a> {
             });
             places.push(at);
         }
+        let others = headings
+            .iter()
+            .enumerate()
+            .filter(|(at, heading)| !places.contains(at) && !heading.text.is_empty());
+        let unused = others.map(|(_, heading)| heading.text.clone()).collect();
         let mut lines = Vec::new();
         for (line, mut cells) in rows {
             if cells.len() == headings.len()
@@ -126,7 +140,7 @@ impl<'a> Table<'a> {
         }
         let numeric = columns.iter().filter(|column| column.role != Role::Switch);
         let decimal_comma = has_decimal_comma(numeric.flat_map(|column| &column.cells));
-        Ok(Self { path, lines, columns, decimal_comma })
+        Ok(Self { path, lines, unused, columns, decimal_comma })
     }
 
     pub fn texts(&self, role: Role) -> Option<&[Cow<'a, str>]> {
@@ -144,7 +158,8 @@ impl<'a> Table<'a> {
             _ => {
                 let remedy = match role {
                     _ if cell.contains(',') => {
-                        "a comma here could mark decimals or thousands, so write a plain number with a decimal point"
+                        "a comma here could mark decimals or thousands, so write a plain number \
+                         with a decimal point"
                     }
                     Role::Value | Role::Sigma => {
                         "correct it, or flag the row or give it a weight of 0"
@@ -246,7 +261,7 @@ fn headings(line: &str, separator: char) -> Vec<Heading> {
     cells.iter().map(|cell| Heading::new(cell)).collect()
 }
 
-fn unit_size(column: &Column, heading: &Heading) -> Result<f64, String> {
+fn unit_size(column: &Column, heading: &Heading, unstated: f64) -> Result<f64, String> {
     let (Some(wanted), key) = (column.role.dimension(), column.role.key()) else { return Ok(1.0) };
     let written = heading.unit.as_deref().filter(|unit| !["", "-"].contains(unit));
     let known = written.and_then(|unit| rheplicant::unit(unit).ok());
@@ -268,7 +283,7 @@ fn unit_size(column: &Column, heading: &Heading) -> Result<f64, String> {
             "`{}` has no unit; add one to the heading in brackets, or {remedy}",
             heading.text
         )),
-        (None, None) => Ok(1.0),
+        (None, None) => Ok(unstated),
     }
 }
 

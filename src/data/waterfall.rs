@@ -44,7 +44,8 @@ pub fn gather(path: &Path, table: &Table) -> Result<Recording> {
         return Err(Failure::in_file(
             path,
             format!(
-                "{problem}; give every row of one sample the same time, and of one channel the same frequency"
+                "{problem}; give every row of one sample the same time, and of one channel the \
+                 same frequency"
             ),
         ));
     }
@@ -67,6 +68,15 @@ pub fn gather(path: &Path, table: &Table) -> Result<Recording> {
             ));
         }
     }
+    let in_order = |lines: &[usize], count: usize, places: &[usize]| {
+        let mut last = vec![0; count];
+        lines
+            .iter()
+            .zip(places)
+            .all(|(&line, &place)| std::mem::replace(&mut last[line], place) <= place)
+    };
+    let reordered =
+        [!in_order(&channels, shape[1], &samples), !in_order(&samples, shape[0], &channels)];
     let arrange = |column: &Vec<f64>| {
         Array::from_fn(shape, |t, n| rows[t * shape[1] + n].map_or(f64::NAN, |row| column[row]))
     };
@@ -79,6 +89,8 @@ pub fn gather(path: &Path, table: &Table) -> Result<Recording> {
         flags: vec![Mask::from_fn(shape, |t, n| rows[t * shape[1] + n].is_none_or(ignored))],
         time,
         freq,
+        reordered,
+        unused: table.unused.clone(),
     })
 }
 

@@ -101,6 +101,11 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let name = fit
         .optional("engine", |engine| engine.choice(&names))?
         .unwrap_or(if blocks.is_some() { "plan" } else { "auto" });
+    if let Some(blocks) = fit.get("blocks").filter(|_| name == "auto") {
+        return Err(
+            blocks.error("`auto` makes its own blocks; remove these, or set engine = \"plan\"")
+        );
+    }
     let no_blocks = || fit.error("a plan needs `blocks`, such as [{ latents = [\"a\", \"b\"] }]");
     Ok(match name {
         "auto" => Choice::auto(auto),

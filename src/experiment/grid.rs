@@ -32,11 +32,19 @@ pub fn state(document: &Item, recording: Option<&Recording>) -> Result<State> {
                 (recording, planned_samples.filter(|&planned| planned != samples))
             {
                 let problem = format!(
-                    "it has {samples} samples where [grid] plans {planned}, so the switch cycle may not line up"
+                    "it has {samples} samples where [grid] plans {planned}, so the switch cycle \
+                     may not line up"
                 );
                 return Err(Failure::in_file(
                     &recording.path,
                     format!("{problem}; add a `switch` column, or correct grid.time"),
+                ));
+            }
+            if let Some(recording) = recording.filter(|r| r.time.as_deref().is_some_and(has_gaps)) {
+                return Err(Failure::in_file(
+                    &recording.path,
+                    "its times have a gap, so the switch cycle may not line up; add a `switch` \
+                     column, or flagged rows for the missing samples",
                 ));
             }
             let (names, dwell) =
@@ -49,6 +57,13 @@ pub fn state(document: &Item, recording: Option<&Recording>) -> Result<State> {
         }
     };
     place.blame(State::new(&grid).with_switch(None, switch))
+}
+
+/// Whether some step is so much longer than the usual one that a point seems to be missing.
+pub fn has_gaps(axis: &[f64]) -> bool {
+    let mut steps: Vec<_> = axis.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
+    steps.sort_unstable_by(f64::total_cmp);
+    steps.last().is_some_and(|longest| *longest > 1.5 * steps[(steps.len() - 1) / 2])
 }
 
 fn axis(item: &Item, unit: Dimension) -> Result<Vec<f64>> {

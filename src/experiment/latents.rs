@@ -20,6 +20,12 @@ pub fn declare(
             return Err(item.error("formulas already use this name; choose another"));
         }
         let targets = item.optional("into", Item::texts)?.unwrap_or_default();
+        if targets.iter().any(|path| path.starts_with("noise.")) {
+            return Err(item.error(format!(
+                "a noise level belongs to the likelihood; remove `into`, and write sigma = \
+                 \"{name}\" under [fit]"
+            )));
+        }
         let parameter = |path: &&str| item.require("into")?.blame(twin.parameter(path));
         let target_shape = targets
             .iter()
@@ -60,6 +66,12 @@ fn latent(
 ) -> Result<Latent> {
     let prior = item.optional("prior", |text| {
         let prior: Prior = text.blame(text.text()?.parse())?;
+        if !prior.has_units_of_value() && prior.args().iter().any(|arg| arg.dimension().is_some()) {
+            return Err(text.error(
+                "this prior takes a logarithm or a rate, not a quantity; write, say, \
+                 log_normal(ln(78 MHz), 0.1) or exponential(1/(5 K))",
+            ));
+        }
         let problem = unit
             .filter(|_| prior.has_units_of_value())
             .and_then(|unit| prior.args().iter().find_map(|arg| unit_problem(arg, unit)));

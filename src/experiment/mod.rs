@@ -6,13 +6,14 @@ mod engine;
 mod grid;
 mod latents;
 mod noise;
+mod order;
 mod twin;
 mod values;
 
 use std::path::{Path, PathBuf};
 
-use rheplicant::{Assembly, Dimension, Execution, Key, Operator, Simulator, State};
-use rheplicant_infer::{Error, Model, Values};
+use rheplicant::{Array, Assembly, Dimension, Execution, Key, Mask, Operator, Simulator, State};
+use rheplicant_infer::{Error, Model, NoiseModel, Values};
 use rheplicant_plot::Units;
 
 pub use checks::Checks;
@@ -28,6 +29,8 @@ pub struct Experiment {
     pub state: State,
     pub twin: Assembly,
     recording: Option<Recording>,
+    flags: Option<Mask>,
+    weights: Option<Array>,
     execution: Execution,
 }
 
@@ -52,8 +55,12 @@ impl Experiment {
         let recording = recording
             .map(|recording| recording.fitted_to(state.grid().shape(), &request))
             .transpose()?;
+        if let Some(recording) = &recording {
+            order::check(&document, recording)?;
+        }
+        let (flags, weights) = request.side_files(state.grid().shape())?;
         let twin = twin::twin(document.require("twin")?, state.grid())?;
-        Ok(Self { document, seed, state, twin, recording, execution })
+        Ok(Self { document, seed, state, twin, recording, flags, weights, execution })
     }
 
     /// The key of a simulated night. The first is the seed's own, and no other use shares a key.
@@ -94,6 +101,8 @@ impl Experiment {
     pub fn model(&self) -> Result<Model> {
         let (twin, noise) =
             noise::noise(&self.document, &self.twin, self.state.grid(), self.recording.as_ref())?;
+        let noise = self.flags.iter().cloned().fold(noise, NoiseModel::flagged);
+        let noise = self.weights.iter().cloned().fold(noise, NoiseModel::weighted);
         let builder = Model::builder(twin.clone(), &self.state).execution(self.execution.clone());
         let builder = latents::declare(
             builder,
@@ -109,7 +118,14 @@ impl Experiment {
                 .run(self.night_key(0))
                 .map_err(|error| self.locate(error.into()))?,
         };
-        builder.observe(data, noise).build().map_err(|error| self.locate(error))
+        let model = builder.observe(data, noise).build().map_err(|error| self.locate(error))?;
+        match model.n_data() {
+            0 => Err(self
+                .document
+                .nearest(&["data"])
+                .error("there are no data that are not flagged; check the flags and weights")),
+            _ => Ok(model),
+        }
     }
 
     /// The twin's own value for each latent that goes straight into a parameter.
@@ -122,7 +138,38 @@ impl Experiment {
         Ok(values)
     }
 
-    /// Those values, if the data were simulated from them.
+    /// Where a forecast is made: at the twin's values, and elsewhere at those that the file states.
+    pub fn fiducial(&self, model: &Model) -> Result<Values> {
+        let (own, mut values) = (self.twin_values()?, model.init().clone());
+        for (name, item) in self.document.require("latents")?.entries()? {
+            if !own.contains_key(name) && item.get("init").is_none() {
+                return Err(item.error(
+                    "the twin has no value for this latent; give the one to forecast at as `init`",
+                ));
+            }
+        }
+        values.extend(own);
+        Ok(values)
+    }
+
+    /// What a fit's reader should know about its data.
+    pub fn notes(&self) -> Vec<String> {
+        let shaped = self.weights.is_some()
+            || self.document.get("fit").is_some_and(|fit| fit.get("correlation").is_some());
+        match &self.recording {
+            Some(recording) if !recording.unused.is_empty() => {
+                vec![format!("These columns were not used: `{}`.", recording.unused.join("`, `"))]
+            }
+            None if shaped => vec![
+                "The simulated noise is the twin's own, so it lacks the correlation or the \
+                 weights that the fit assumes."
+                    .into(),
+            ],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The twin's values, if the data were simulated from them.
     pub fn truth(&self) -> Result<Values> {
         if self.is_simulated() { self.twin_values() } else { Ok(Values::new()) }
     }

@@ -1,5 +1,7 @@
 //! The `[twin]` section: one key for each node of the template that holds an operator.
 
+use std::ops::RangeInclusive;
+
 use rheplicant::Dimension::{self, Frequency, Impedance, Length, Temperature, Time};
 use rheplicant::{Assembly, At, Axis, Field, Grid};
 use rheplicant_radio::ForegroundFamily::*;
@@ -78,6 +80,18 @@ impl<'a> Entry<'a> {
         self.item.get(key).map_or(Ok(default.into()), |_| self.spectrum(key))
     }
 
+    /// As `spectrum`, for a part of a whole.
+    fn fraction(&self, key: &str) -> Result<Field> {
+        let field = self.spectrum(key)?;
+        within(
+            self.item.require(key)?,
+            &field,
+            0.0..=1.0,
+            "a fraction between 0 and 1, not a percentage or decibels",
+        )
+        .map(|()| field)
+    }
+
     /// An operator's only parameter, with or without its name.
     fn sole(&self, key: &str, axis: Axis) -> Result<Field> {
         let item = if self.item.get(key).is_some() {
@@ -86,6 +100,13 @@ impl<'a> Entry<'a> {
             self.item
         };
         item.field(self.grid, unit_of(key), axis)
+    }
+}
+
+fn within(item: &Item, field: &Field, range: RangeInclusive<f64>, expected: &str) -> Result<()> {
+    match item.blame(field.to_array())?.values().iter().find(|value| !range.contains(value)) {
+        Some(value) => Err(item.error(format!("this gives {value}, but must be {expected}"))),
+        None => Ok(()),
     }
 }
 
@@ -140,12 +161,12 @@ fn foreground(entry: &Entry) -> Result<At> {
 
 fn beam_spill(entry: &Entry) -> Result<Vec<At>> {
     entry.item.keys(&["sky_fraction", "t_ground"])?;
-    Ok(vec![BeamSpill::new(entry.spectrum("sky_fraction")?, entry.spectrum("t_ground")?).into()])
+    Ok(vec![BeamSpill::new(entry.fraction("sky_fraction")?, entry.spectrum("t_ground")?).into()])
 }
 
 fn antenna_loss(entry: &Entry) -> Result<Vec<At>> {
     entry.item.keys(&["efficiency", "t_physical"])?;
-    Ok(vec![AntennaLoss::new(entry.spectrum("efficiency")?, entry.spectrum("t_physical")?).into()])
+    Ok(vec![AntennaLoss::new(entry.fraction("efficiency")?, entry.spectrum("t_physical")?).into()])
 }
 
 fn cal_loads(entry: &Entry) -> Result<Vec<At>> {
@@ -184,7 +205,15 @@ fn gamma(entry: &Entry) -> Result<Gamma> {
             (None, Some(_), None) => Gamma::resistive(entry.number("impedance")?)
                 .reference_impedance(entry.number_or("z0", 50.0)?),
             (None, None, Some(_)) => {
-                Gamma::new(entry.spectrum_or("re", 0.0)?, entry.spectrum_or("im", 0.0)?)
+                let (re, im) = (entry.spectrum_or("re", 0.0)?, entry.spectrum_or("im", 0.0)?);
+                // A measured open or short can come out a little over 1.
+                within(
+                    item,
+                    &(re.square() + im.square()).sqrt(),
+                    0.0..=1.1,
+                    "a reflection coefficient of magnitude at most 1.1",
+                )?;
+                Gamma::new(re, im)
             }
             _ => return Err(item.expected("exactly one of `end`, `impedance`, or `re` with `im`")),
         };
@@ -195,7 +224,7 @@ fn gamma(entry: &Entry) -> Result<Gamma> {
         let cable = entry.at(cable.keys(&["length", "loss", "velocity_factor"])?);
         gamma = gamma.behind(Cable::new(
             cable.number("length")?,
-            cable.spectrum_or("loss", 1.0)?,
+            cable.item.get("loss").map_or(Ok(1.0.into()), |_| cable.fraction("loss"))?,
             cable.number_or("velocity_factor", 1.0)?,
         ));
     }
@@ -205,7 +234,11 @@ fn gamma(entry: &Entry) -> Result<Gamma> {
 fn noise(entry: &Entry) -> Result<Vec<At>> {
     let entries = entry.item.keys(&["sigma", "channel_width", "integration_time"])?.entries()?;
     Ok(vec![match (entries.contains_key("sigma"), entries.len()) {
-        (true, 1) => Noise::new(entry.spectrum("sigma")?).into(),
+        (true, 1) => {
+            let sigma = entry.spectrum("sigma")?;
+            within(entry.item, &sigma, 0.0..=f64::MAX, "a sigma that is not negative")?;
+            Noise::new(sigma).into()
+        }
         (false, 1..) => {
             RadiometerNoise::new(entry.number("channel_width")?, entry.number("integration_time")?)
                 .into()

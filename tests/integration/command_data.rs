@@ -37,8 +37,11 @@ fn every_usual_spelling_of_a_table_gives_one_answer() {
         clean.to_uppercase().replace(',', "\t"),
         clean.replace(',', ";").replace('.', ","),
         format!("# {}", clean.replace(',', "   ")),
-        "\"Weight\", \"Frequency (GHz)\", \"note\", \"Temperature_mK\"\n0,0.08,\"bad, gone\",\n2,0.07,,4500\n1,0.06,,1.5D3\n".into(),
-        "freq,value,flag,weight\nMHz,K,,\n60,1.5,false,1\n# a remark\n70,4.5,no,2\n80,???,TRUE,1\n".into(),
+        "\"Weight\", \"Frequency (GHz)\", \"note\", \"Temperature_mK\"\n0,0.08,\"bad, \
+         gone\",\n2,0.07,,4500\n1,0.06,,1.5D3\n"
+            .into(),
+        "freq,value,flag,weight\nMHz,K,,\n60,1.5,false,1\n# a remark\n70,4.5,no,2\n80,???,TRUE,1\n"
+            .into(),
     ];
     let sandbox = sandbox();
     for data in spellings.iter().map(String::as_bytes).chain([&utf16[..]]) {

@@ -16,5 +16,6 @@ mod reference_inference;
 mod reference_radio;
 mod reference_structure;
 mod reports;
+mod silent_errors;
 mod structure;
 mod support;

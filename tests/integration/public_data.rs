@@ -79,7 +79,8 @@ fn edges_with_an_inferred_noise_level_or_correlated_noise() {
 #[ignore = "needs a Python with ArviZ in $RHEPLICANT_PYTHON"]
 fn arviz_reads_the_posterior_and_agrees_with_the_summary() {
     let sandbox = Sandbox::new();
-    let matrix = "latents.pair={size=[2,3], regularised=true, prior='normal(1, 1)', bind={'gain.gain'='1 + 1e-4*sum(pair) + 0.02*sin(2*pi*t/60)'}}";
+    let matrix = "latents.pair={size=[2,3], regularised=true, prior='normal(1, 1)', \
+                  bind={'gain.gain'='1 + 1e-4*sum(pair) + 0.02*sin(2*pi*t/60)'}}";
     for args in [
         &["tour.toml"][..],
         &["edges.toml"],

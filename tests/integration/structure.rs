@@ -335,7 +335,8 @@ fn the_degenerate_example_names_both_directions() {
 #[test]
 fn experiment_files_reach_plans_laplace_checks_and_forecasts() {
     let sandbox = Sandbox::new();
-    let blocks = "fit.blocks=[{latents=['t_unc','t_cos','t_sin','t_rx']}, {latents=['fg_log_amp','fg_beta'], steps=2}]";
+    let blocks = "fit.blocks=[{latents=['t_unc','t_cos','t_sin','t_rx']}, \
+                  {latents=['fg_log_amp','fg_beta'], steps=2}]";
     let checks = "checks={prior_sensitivity=true, posterior_predictive=3, prior_predictive=2}";
     let plan =
         sandbox.fit(&["joint.toml", "--set", blocks, "--set", "fit.draws=3000", "--set", checks]);

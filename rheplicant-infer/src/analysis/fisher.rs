@@ -1,6 +1,6 @@
 //! Forecasts: the Fisher information, the covariance it implies, and the spread of the prediction.
 
-use rheplicant::Array;
+use rheplicant::{Array, Expr};
 
 use crate::latent::by_name;
 use crate::linear::Jacobian;
@@ -53,10 +53,23 @@ impl Information {
         left_out.into_iter().next().map_or(Ok(information), |name| Err(Error::NotGaussian(name)))
     }
 
-    /// With the priors that are normal and fixed added. Also names the latents that are left flat.
+    /// With the priors that are normal added. Also names the latents that are left flat. A prior that
+    /// depends on another latent is refused.
     pub fn with_normal_priors(&self) -> Result<(Self, Vec<String>)> {
         let (mut precision, mut left_out) = (Vec::new(), Vec::new());
         for (index, site) in self.sites().iter().enumerate() {
+            let parents =
+                self.model.joint.space.priors[index].iter().flat_map(|prior| prior.args());
+            if parents.flat_map(Expr::names).any(|name| self.model.joint.space.index(name).is_ok())
+            {
+                let error = rheplicant::Error::setting(
+                    "its prior",
+                    "hierarchical",
+                    "fixed for a forecast; put numbers in place of the latents in it, or sample \
+                     the model",
+                );
+                return Err(Error::Latent { latent: site.name.clone(), error });
+            }
             let sd = self.model.joint.space.normal_sd(index, &self.values, &self.model.all())?;
             left_out.extend(sd.is_none().then(|| site.name.clone()));
             precision.extend(sd.map_or(vec![0.0; site.range.len()], |sd| {

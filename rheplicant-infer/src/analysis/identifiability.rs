@@ -12,6 +12,8 @@ use crate::{Error, Factor, Model, Result, Site, Target, Values};
 
 /// How many null directions a message describes.
 const SHOWN: usize = 4;
+/// The arithmetic to spend on points from the prior, before a model is called degenerate.
+const SEARCH_WORK: usize = 1 << 27;
 
 /// The rank of the prediction's Jacobian at one point, over the data that are not flagged and with
 /// each column scaled to unit length.
@@ -220,7 +222,8 @@ impl Model {
     }
 
     /// A start is often special, as a depth of zero hides a trough's width, so the test is made near
-    /// it. Only a degeneracy that holds at several points belongs to the model.
+    /// it, then near the twin's own values, then across the prior. Only a degeneracy that
+    /// holds at several points belongs to the model.
     fn identify_generically(&self) -> Result<Option<Identifiability>> {
         let space = &self.joint.space;
         let is_bound = |index: usize| {
@@ -239,11 +242,22 @@ impl Model {
         }
         let (mut jacobian, mut stream, mut best) =
             (self.seen_jacobian(&block)?, Key::new(0).stream(), None::<Identifiability>);
-        let start = self.target().start();
-        for spread in [0.2, 1e-3, 1.0] {
-            let values = self.physical_flat(
-                &start.iter().map(|u| u + spread * stream.normal()).collect::<Vec<_>>(),
-            )?;
+        let (target, size) = (self.target(), dimension(&jacobian.sites));
+        let work = self.data().values().len() * size.min(32) + size.min(400).pow(3);
+        for attempt in 0..3 + (SEARCH_WORK / work).clamp(1, 200) {
+            let point = match attempt {
+                0 | 1 => target
+                    .start()
+                    .iter()
+                    .map(|u| u + [0.2, 1e-3][attempt] * stream.normal())
+                    .collect(),
+                _ => target.draw_prior(&mut stream),
+            };
+            let mut values = self.physical_flat(&point)?;
+            if attempt == 2 {
+                self.move_to_twin(&mut values);
+                values.iter_mut().for_each(|value| *value *= 1.0 + 1e-3 * stream.normal());
+            }
             let report = self.identify(&block, &mut jacobian, &values, Identifiability::RTOL)?;
             best = best.into_iter().chain(report).min_by_key(Identifiability::nullity);
             if best.as_ref().is_some_and(|best| best.nullity() == 0) {
@@ -251,6 +265,17 @@ impl Model {
             }
         }
         Ok(best)
+    }
+
+    /// Gives each latent that goes straight into a parameter the value that the twin has there.
+    fn move_to_twin(&self, values: &mut [f64]) {
+        let space = &self.joint.space;
+        for site in self.sites() {
+            let direct = space.bindings.iter().find(|binding| binding.is_direct(&site.name));
+            if let Some(Ok(own)) = direct.map(|binding| space.twin.parameter(&binding.targets[0])) {
+                values[site.range.clone()].copy_from_slice(own.values());
+            }
+        }
     }
 
     /// The Jacobian by physical values of the prediction, kept only where its last input is not zero.

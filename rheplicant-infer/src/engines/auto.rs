@@ -72,10 +72,11 @@ impl Auto {
             (Choice::Nuts, "nuts", reason.into())
         } else if let Some(marginal) = Marginal::new(model, &linear)? {
             let reason = format!(
-                "{linear_names} can be integrated out and drawn exactly, which leaves NUTS only {other_names}"
+                "{linear_names} can be integrated out and drawn exactly, which leaves NUTS only \
+                 {other_names}"
             );
             (Choice::Collapsed(Box::new(marginal)), "collapsed_nuts", reason)
-        } else if target.evaluator()?.curvature(&target.start())?.is_some() {
+        } else if factorises(&target)? {
             (
                 Choice::Nuts,
                 "nuts",
@@ -97,12 +98,20 @@ impl Auto {
                 Choice::Plan(blocks),
                 "plan",
                 format!(
-                    "{linear_names} can be drawn exactly given {other_names}, and the whole is too large to factorise"
+                    "{linear_names} can be drawn exactly given {other_names}, and the whole is \
+                     too large to factorise"
                 ),
             )
         };
         Ok((choice, Route { engine, reason }))
     }
+}
+
+/// The start alone would not do: a noise level of zero there has no finite curvature.
+fn factorises(target: &dyn Target) -> Result<bool> {
+    let (mut evaluator, start) = (target.evaluator()?, target.start());
+    let nearby: Vec<_> = start.iter().map(|u| u + 0.1).collect();
+    Ok(evaluator.curvature(&start)?.is_some() || evaluator.curvature(&nearby)?.is_some())
 }
 
 impl Engine for Auto {

@@ -7,7 +7,7 @@ use faer::{ColRef, Mat, Side};
 use crate::diagnostics::pareto_k;
 use crate::latent::label;
 use crate::nuts::peaks;
-use crate::optimise::{MAX_HESSIAN, white_hessian};
+use crate::optimise::{MAX_HESSIAN, Tally, white_hessian};
 use crate::posterior::check_size;
 use crate::target::{add_scaled, dot};
 use crate::{
@@ -86,7 +86,8 @@ impl Engine for Laplace {
     fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
         self.check(model)?;
         let (target, dim) = (model.target(), model.target().dim());
-        let peaks = peaks(self.map.optimise(&target, &driver.child(0))?);
+        let ends = self.map.optimise(&target, &driver.child(0))?;
+        let (doubt, peaks) = (Tally::new(&ends).doubt(), peaks(ends));
         let peak = &peaks[0];
         let factor = peak.factor.as_ref().ok_or_else(|| Error::TooLarge {
             task: "a Laplace fit",
@@ -144,6 +145,7 @@ impl Engine for Laplace {
         posterior
             .problems
             .extend((peaks.len() > 1).then_some(Problem::SeveralPeaks { count: peaks.len() }));
+        posterior.problems.extend(doubt);
         let k = self.verify.then(|| pareto_k(&log_ratios[1..]));
         posterior.problems.extend(
             k.filter(|k| k.is_nan() || *k > 0.7).map(|pareto_k| Problem::NotGaussian { pareto_k }),

@@ -9,6 +9,7 @@ use crate::target::{Point, value_and_gradient};
 use crate::{Evaluator, LinearBlock, Model, Plan, Result, Runner, Target};
 
 /// What all chains share of one block's update.
+#[expect(clippy::large_enum_variant, reason = "there is one for each block")]
 pub(super) enum Update {
     Conjugate(LinearBlock),
     /// The origin whitens the block by its curvature with the other latents held.

@@ -263,7 +263,8 @@ impl Solver<'_> {
         let remedy = match error.is_finite() {
             true if iterations >= limit => "allow more iterations, or narrow the priors",
             true => {
-                "float64 cannot do better here, so narrow the priors or use a better conditioned basis"
+                "float64 cannot do better here, so narrow the priors or use a better conditioned \
+                 basis"
             }
             false => "the prediction or its derivative is not finite",
         };

@@ -226,11 +226,10 @@ impl ModelBuilder {
         latent: &Latent,
         earlier: &Fields,
     ) -> rheplicant::Result<Array> {
-        let is_direct = |binding: &&Binding| matches!(&binding.source, Source::Formula(f) if f.as_name() == Some(name));
         let leaf = self
             .bindings
             .iter()
-            .find(is_direct)
+            .find(|binding| binding.is_direct(name))
             .map(|binding| self.twin.parameter(&binding.targets[0]))
             .transpose()?;
         let prior = latent
@@ -288,6 +287,7 @@ fn check_bindings(space: &Space, noise: &NoiseModel, start: &[f64]) -> Result<()
         .flat_map(Expr::names)
         .collect();
     if let Level::Inferred(sigma) = &noise.level {
+        sigma.eval(&latents, Some(space.state.grid()))?;
         used.extend(sigma.names());
     }
     for binding in &space.bindings {

@@ -147,6 +147,11 @@ impl Model {
         &self.joint.space.state
     }
 
+    /// The number of data that are not flagged. With none, the posterior is the prior.
+    pub fn n_data(&self) -> usize {
+        self.joint.likelihood.count
+    }
+
     /// The data, with zero under flags.
     pub fn data(&self) -> &Array {
         &self.joint.likelihood.data
@@ -265,7 +270,10 @@ impl Model {
             "one or more names",
         )?;
         let index = |(position, name): (usize, &&str)| match names[..position].contains(name) {
-            true => Err(Error::BadName(name.to_string())),
+            true => {
+                Err(rheplicant::Error::setting(format!("`{name}`"), "listed twice", "listed once")
+                    .into())
+            }
             false => self.joint.space.index(name),
         };
         names.iter().enumerate().map(index).collect()

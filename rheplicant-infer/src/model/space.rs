@@ -29,6 +29,10 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
+    pub fn is_direct(&self, latent: &str) -> bool {
+        matches!(&self.source, Source::Formula(formula) if formula.as_name() == Some(latent))
+    }
+
     pub fn reads(&self) -> Vec<&str> {
         match &self.source {
             Source::Formula(formula) => formula.names(),
@@ -233,7 +237,8 @@ impl Space {
         let start = self.state.for_engine(device);
         let end = self.bound(values, &start)?.forward(&start)?;
         if end.mask(State::FLAGS) != start.mask(State::FLAGS) {
-            let expected = "left alone by the twin of a model; flag the observations once, and give those flags to the noise model";
+            let expected = "left alone by the twin of a model; flag the observations once, and \
+                            give those flags to the noise model";
             return Err(rheplicant::Error::setting(
                 "the mask of flags",
                 "changed by a stage",

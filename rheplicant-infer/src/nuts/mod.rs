@@ -112,7 +112,8 @@ impl Nuts {
             if steps * (settings.thin * target.cost()) as f64 > MAX_RETRIED_WORK {
                 break;
             }
-            let problems = posterior.summary().problems;
+            let mut problems = posterior.summary().problems;
+            problems.retain(|problem| !matches!(problem, Problem::RarePeak { .. }));
             if problems.is_empty() {
                 break;
             }
@@ -128,7 +129,10 @@ impl Nuts {
             }
             posterior = settings.run(target, origins, &driver.child(1).child(u64::MAX - retry))?;
             let Self { target_accept, thin, .. } = settings;
-            posterior.notes.push(format!("A first run failed its diagnostics. This one has target_accept = {target_accept:.4} and thin = {thin}."));
+            posterior.notes.push(format!(
+                "A first run failed its diagnostics. This one has target_accept = \
+                 {target_accept:.4} and thin = {thin}."
+            ));
         }
         Ok(posterior)
     }
@@ -178,8 +182,14 @@ impl Nuts {
         if let Start::Map(_) = self.start {
             target.evaluator()?.physical(&origins[0].centre, &mut posterior.best)?;
         }
+        posterior.problems.extend(origins[0].doubt.clone());
         let count = origins.len();
-        posterior.notes.extend((count > 1).then(|| format!("The optimiser found {count} separate peaks of similar weight, and chains began on each.")));
+        posterior.notes.extend((count > 1).then(|| {
+            format!(
+                "The optimiser found {count} separate peaks of similar weight, and chains began \
+                 on each."
+            )
+        }));
         Ok(())
     }
 
@@ -213,7 +223,10 @@ impl Nuts {
             crate::diagnostics::e_bfmi(&chain.iter().map(|t| t.energy).collect::<Vec<_>>())
         });
         if let Some(low) = fractions.reduce(f64::min).filter(|&fraction| fraction < 0.3) {
-            posterior.notes.push(format!("A chain's E-BFMI is {low:.2}, under 0.3, so the tails may be poorly explored; reparameterise."));
+            posterior.notes.push(format!(
+                "A chain's E-BFMI is {low:.2}, under 0.3, so the tails may be poorly explored; \
+                 reparameterise."
+            ));
         }
     }
 }

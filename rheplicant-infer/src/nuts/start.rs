@@ -3,8 +3,9 @@
 use rheplicant::Stream;
 
 use crate::error::require;
+use crate::optimise::Tally;
 use crate::target::{Point, add_scaled, no_start};
-use crate::{Driver, Evaluator, Factor, Map, Optimum, Result, Target};
+use crate::{Driver, Evaluator, Factor, Map, Optimum, Problem, Result, Target};
 
 /// A peak with less than this fraction of the best one's mass gets no chain.
 const RIVAL: f64 = 0.01;
@@ -38,6 +39,8 @@ impl Default for Start {
 pub(crate) struct Origin {
     pub centre: Vec<f64>,
     pub factor: Option<Factor>,
+    /// Why the search for this origin may have missed the best peak.
+    pub doubt: Option<Problem>,
     spread: Spread,
 }
 
@@ -59,11 +62,13 @@ impl Start {
         let median = vec![0.0; target.dim()];
         let (centre, spread) = match self {
             Self::Map(map) => {
-                return Ok(peaks(map.optimise(target, driver)?)
-                    .into_iter()
-                    .take(chains)
-                    .map(|peak| Origin::at(peak.point, peak.factor))
-                    .collect());
+                let ends = map.optimise(target, driver)?;
+                let doubt = Tally::new(&ends).doubt();
+                let origin = |peak: Optimum| Origin {
+                    doubt: doubt.clone(),
+                    ..Origin::at(peak.point, peak.factor)
+                };
+                return Ok(peaks(ends).into_iter().take(chains).map(origin).collect());
             }
             Self::Declared => (target.start(), Spread::Jitter(0.1)),
             Self::Median => (median, Spread::Jitter(0.1)),
@@ -77,7 +82,7 @@ impl Start {
             centre.len(),
             &target.dim().to_string(),
         )?;
-        Ok(vec![Origin { centre, factor: None, spread }])
+        Ok(vec![Origin { centre, factor: None, doubt: None, spread }])
     }
 }
 
@@ -107,16 +112,22 @@ pub(crate) fn peaks(ends: Vec<Optimum>) -> Vec<Optimum> {
 
 impl Origin {
     pub fn at(centre: Vec<f64>, factor: Option<Factor>) -> Self {
-        Self { spread: Spread::Jitter(if factor.is_some() { 2.0 } else { 0.1 }), centre, factor }
+        Self {
+            spread: Spread::Jitter(if factor.is_some() { 2.0 } else { 0.1 }),
+            centre,
+            factor,
+            doubt: None,
+        }
     }
 
     /// The origin of the unknowns at `positions`, with the others integrated out.
     pub fn marginal(&self, positions: &[usize]) -> Self {
         let centre = positions.iter().map(|&at| self.centre[at]).collect();
-        match &self.factor {
+        let origin = match &self.factor {
             Some(factor) => Self::at(centre, factor.marginal(positions)),
-            None => Self { centre, factor: None, spread: self.spread },
-        }
+            None => Self { spread: self.spread, ..Self::at(centre, None) },
+        };
+        Self { doubt: self.doubt.clone(), ..origin }
     }
 
     /// A finite first point for a chain, in this origin's coordinates.

@@ -8,6 +8,8 @@ mod newton;
 pub use descent::{Descent, Rule};
 pub(crate) use hessian::{MAX_HESSIAN, white_hessian};
 
+use rheplicant::Key;
+
 use crate::error::require;
 use crate::model::View;
 use crate::target::{Point, no_start};
@@ -15,6 +17,12 @@ use crate::{Driver, Engine, Evaluator, Factor, Model, Posterior, Problem, Result
 
 /// The distance from the peak, in standard deviations, that the polish aims for.
 const GOAL: f64 = 1e-6;
+/// Ends within this much log-density of each other are on the same peak.
+const SAME_HEIGHT: f64 = 0.01;
+/// Where there are several peaks, the best is believed once this many starts have reached it.
+const WITNESSES: usize = 3;
+/// The most starts that a search adds up to by itself.
+const MAX_SEARCH: usize = 256;
 
 /// How the optimiser closes in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -31,7 +39,7 @@ pub enum Polish {
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Map {
     /// The declared start, and then draws from the prior. `None` takes 64 for a small model, and
-    /// fewer, down to 4, as it grows.
+    /// fewer, down to 4, as it grows; it then adds more, up to 256, if they end on different peaks.
     pub starts: Option<usize>,
     /// The first-order descent, which runs unless Gauss-Newton steps are possible.
     pub descent: Descent,
@@ -78,10 +86,10 @@ impl Map {
     /// The end of every start, the best first.
     pub fn optimise(&self, target: &dyn Target, driver: &Driver) -> Result<Vec<Optimum>> {
         let affordable = (1 << 23) / target.cost().saturating_mul(target.dim().min(32)).max(1);
-        let starts = self.starts.unwrap_or(affordable.clamp(4, 64));
+
         self.check_settings()?;
         let (declared, ridge) = (target.start(), target.prior_precision());
-        let ends = driver.run("optimising", 0..starts, 1, |index, key| {
+        let one = |index: usize, key: Key| {
             let (mut evaluator, mut stream) = (target.evaluator()?, key.stream());
             let propose = |attempt| {
                 if index + attempt == 0 { declared.clone() } else { target.draw_prior(&mut stream) }
@@ -90,13 +98,21 @@ impl Map {
             let end = start.map(|start| self.climb(&mut *evaluator, start, &ridge)).transpose();
             driver.advance();
             end
-        })?;
-        let mut ends: Vec<_> = ends.into_iter().flatten().collect();
-        ends.sort_by(|a, b| b.log_density.total_cmp(&a.log_density));
-        // Of ends that tie to rounding, one that has converged goes first.
-        let best = ends.first().ok_or_else(|| no_start(target, &declared))?.log_density;
-        let first = ends.iter().position(|end| end.converged && end.log_density > best - 1e-4);
-        ends.swap(0, first.unwrap_or(0));
+        };
+        let (mut done, mut wanted) = (0, self.starts.unwrap_or(affordable.clamp(4, 64)));
+        let mut ends = Vec::<Optimum>::new();
+        while done < wanted {
+            ends.extend(driver.run("optimising", done..wanted, 1, one)?.into_iter().flatten());
+            ends.sort_by(|a, b| b.log_density.total_cmp(&a.log_density));
+            // Of ends that tie to rounding, one that has converged goes first.
+            let best = ends.first().ok_or_else(|| no_start(target, &declared))?.log_density;
+            let first = ends.iter().position(|end| end.converged && end.log_density > best - 1e-4);
+            ends.swap(0, first.unwrap_or(0));
+            done = wanted;
+            if self.starts.is_none() && !Tally::new(&ends).is_complete() {
+                wanted = (2 * done).min(MAX_SEARCH);
+            }
+        }
         Ok(ends)
     }
 
@@ -142,6 +158,40 @@ impl Map {
     }
 }
 
+/// How the ends of a search, the best first, fell among the peaks.
+pub(crate) struct Tally {
+    starts: usize,
+    peaks: usize,
+    /// How many reached the best.
+    best: usize,
+}
+
+impl Tally {
+    pub fn new(ends: &[Optimum]) -> Self {
+        let mut heights: Vec<_> =
+            ends.iter().filter(|end| end.converged).map(|end| end.log_density).collect();
+        heights.dedup_by(|lower, upper| *upper - *lower < SAME_HEIGHT);
+        let best = ends.iter().filter(|end| end.log_density > ends[0].log_density - SAME_HEIGHT);
+        Self { starts: ends.len(), peaks: heights.len(), best: best.count() }
+    }
+
+    /// By Boender and Rinnooy Kan's estimate, `n` starts that found `w` peaks leave less than half a
+    /// peak unseen once `n > 2 w^2 + 3 w + 2`.
+    fn is_complete(&self) -> bool {
+        let enough = self.peaks < 2 || self.starts > (2 * self.peaks + 3) * self.peaks + 2;
+        self.peaks == 0 || (enough && self.best >= WITNESSES)
+    }
+
+    pub fn doubt(&self) -> Option<Problem> {
+        let &Self { starts, peaks, best } = self;
+        (peaks > 1 && best < WITNESSES).then_some(Problem::RarePeak {
+            peaks,
+            reached: best,
+            starts,
+        })
+    }
+}
+
 fn distance(point: &Point, factor: Option<&Factor>) -> f64 {
     let mut whitened = point.gradient.clone();
     factor.into_iter().for_each(|factor| factor.solve_transposed(&mut whitened));
@@ -159,9 +209,11 @@ impl Engine for Map {
         let ends = self.optimise(&View { model, jacobian: self.jacobian }, driver)?;
         let mut posterior =
             Posterior::point("map", model.sites(), model.physical_flat(&ends[0].point)?);
-        let agreeing =
-            ends.iter().filter(|end| end.log_density > ends[0].log_density - 0.01).count();
-        posterior.notes.push(format!("{agreeing} of {} starts reached this peak.", ends.len()));
+        let tally = Tally::new(&ends);
+        posterior
+            .notes
+            .push(format!("{} of {} starts reached this peak.", tally.best, tally.starts));
+        posterior.problems.extend(tally.doubt());
         posterior.problems.extend(
             (!ends[0].converged).then_some(Problem::NotStationary { distance: ends[0].distance }),
         );

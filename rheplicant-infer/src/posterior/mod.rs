@@ -139,8 +139,9 @@ impl Posterior {
                 if fit.chi2 > fit.dof as f64 { "larger" } else { "smaller" },
             );
             self.notes.push(format!(
-                "The residuals are {side} than the noise model allows (chi-squared per degree of freedom {ratio:.3}). \
-                 Check the noise level and the twin before you trust the error bars."
+                "The residuals are {side} than the noise model allows (chi-squared per degree of \
+                 freedom {ratio:.3}). Check the noise level and the twin before you trust the \
+                 error bars."
             ));
         }
         self.notes.extend(model.check_identifiable()?.and_then(|report| report.prior_only_note()));

@@ -38,31 +38,41 @@ pub struct Statistics {
 #[expect(missing_docs, reason = "each variant's message documents it")]
 pub enum Problem {
     #[error(
-        "R-hat is {r_hat:.3} for `{latent}`, and must be under 1.01: the chains disagree. Run longer, and look for several peaks."
+        "R-hat is {r_hat:.3} for `{latent}`, and must be under 1.01: the chains disagree. Run \
+         longer, and look for several peaks."
     )]
     RHat { latent: String, r_hat: f64 },
     #[error("`{latent}` has only {ess:.0} effective draws, and needs over 400. Take more draws.")]
     FewDraws { latent: String, ess: f64 },
     #[error(
-        "{count} trajectories diverged, so part of the posterior may be missed. Raise target_accept, or reparameterise."
+        "{count} trajectories diverged, so part of the posterior may be missed. Raise \
+         target_accept, or reparameterise."
     )]
     Divergences { count: usize },
     #[error(
-        "Chain {chain} never moved in `{latent}`. Look for a cliff in the density, or start elsewhere."
+        "Chain {chain} never moved in `{latent}`. Look for a cliff in the density, or start \
+         elsewhere."
     )]
     Frozen { chain: usize, latent: String },
     #[error("The diagnostics of `{latent}` are undefined: its draws are constant or not finite.")]
     Undefined { latent: String },
     #[error(
-        "The optimiser stopped {distance:.2e} standard deviations from a stationary point. Allow more steps, or start elsewhere."
+        "The optimiser stopped {distance:.2e} standard deviations from a stationary point. Allow \
+         more steps, or start elsewhere."
     )]
     NotStationary { distance: f64 },
     #[error("The peak is flat, or a saddle, along `{latent}`. Sample by NUTS.")]
     Flat { latent: String },
     #[error(
-        "There are {count} separate peaks of similar weight, and this describes one. Sample by NUTS."
+        "There are {count} separate peaks of similar weight, and this describes one. Sample by \
+         NUTS."
     )]
     SeveralPeaks { count: usize },
+    #[error(
+        "The optimiser found {peaks} peaks, and only {reached} of {starts} starts reached the \
+         best, so a better one may be unseen. Narrow the priors, or raise the number of starts."
+    )]
+    RarePeak { peaks: usize, reached: usize, starts: usize },
     #[error(
         "The posterior is far from Gaussian (Pareto k {pareto_k:.2}, over 0.7). Sample by NUTS."
     )]

@@ -26,9 +26,10 @@ impl Drawing {
         let height = places.iter().fold(0.0, |height, place| place.1.max(height)) + 22.0;
 
         let mut svg = format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
-             font-family=\"sans-serif\" font-size=\"12\" text-anchor=\"middle\" fill=\"{ink}\">\n\
-             <rect width=\"{width}\" height=\"{height}\" fill=\"{page}\"/>\n"
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
+             viewBox=\"0 0 {width} {height}\" font-family=\"sans-serif\" font-size=\"12\" \
+             text-anchor=\"middle\" fill=\"{ink}\">\n<rect width=\"{width}\" height=\"{height}\" \
+             fill=\"{page}\"/>\n"
         );
         if let Some(title) = &self.title {
             svg += &format!(
@@ -50,7 +51,8 @@ impl Drawing {
                 format!("V{y1} H{}", x1 + RADIUS.copysign(x0 - x1))
             };
             svg += &format!(
-                "<path d=\"M{x0} {} {end}\" fill=\"none\" stroke=\"{stroke}\" stroke-width=\"1.5\" opacity=\"{opacity}\"/>\n",
+                "<path d=\"M{x0} {} {end}\" fill=\"none\" stroke=\"{stroke}\" \
+                 stroke-width=\"1.5\" opacity=\"{opacity}\"/>\n",
                 y0 + reach(from)
             );
         }
@@ -81,8 +83,8 @@ impl Drawing {
                 let fill = if node.processing { palette.processing } else { own };
                 let dashes = if node.reserved { " stroke-dasharray=\"4 3\"" } else { "" };
                 format!(
-                    "<rect x=\"{}\" y=\"{}\" width=\"{width}\" height=\"{BOX_HEIGHT}\" rx=\"7\" fill=\"{fill}\" {outline}{dashes}/>\
-                     <text y=\"4\">{}</text>",
+                    "<rect x=\"{}\" y=\"{}\" width=\"{width}\" height=\"{BOX_HEIGHT}\" rx=\"7\" \
+                     fill=\"{fill}\" {outline}{dashes}/><text y=\"4\">{}</text>",
                     -width / 2.0,
                     -BOX_HEIGHT / 2.0,
                     escape(&self.label(index))
@@ -91,7 +93,8 @@ impl Drawing {
         };
         let tooltip = escape(&format!("{}: {}", node.id, node.description));
         format!(
-            "<g transform=\"translate({x} {y})\" opacity=\"{opacity}\"><title>{tooltip}</title>{shape}</g>\n"
+            "<g transform=\"translate({x} {y})\" \
+             opacity=\"{opacity}\"><title>{tooltip}</title>{shape}</g>\n"
         )
     }
 }

@@ -16,7 +16,7 @@ const UNARY: [(&str, Unary); 15] = [
     ("exp", Field::exp),
     ("ln", Field::ln),
     ("log10", |x| x.ln() * LOG10_E),
-    ("sqrt", Field::sqrt),
+    ("sqrt", |x| power(x, &Field::scalar(0.5))),
     ("sin", Field::sin),
     ("cos", Field::cos),
     ("tan", |x| x.sin() / x.cos()),
@@ -34,7 +34,7 @@ const BINARY: [(&str, Binary); 5] = [
     ("-", |a, b| a - b),
     ("*", |a, b| a * b),
     ("/", |a, b| a / b),
-    ("^", |a, b| a.pow(b)),
+    ("^", power),
 ];
 
 /// Each expands a list of coefficients across the band, or through the night.
@@ -78,6 +78,14 @@ impl Expr {
                     Err(Error::setting("the index", index, format!("under {len}")))
                 }
             }
+            // Such a power is smooth at zero, and needs no guard.
+            Term::Call(name, args)
+                if name == "^"
+                    && let [base, exponent] = &args[..]
+                    && let Term::Number(exponent @ 1.0.., _) = *exponent.0 =>
+            {
+                Ok(base.eval(values, grid)?.pow(exponent))
+            }
             Term::Call(name, args) => {
                 let args =
                     args.iter().map(|arg| arg.eval(values, grid)).collect::<Result<Vec<_>>>()?;
@@ -94,6 +102,14 @@ impl Expr {
             _ => Err(Error::shape("the value", field.describe(), "one number")),
         }
     }
+}
+
+/// A power whose gradient is zero, and not NaN, where the base is zero, as `t` is in the first sample.
+fn power(base: &Field, exponent: &Field) -> Field {
+    let [zero, one, infinity] = [0.0, 1.0, f64::INFINITY].map(Field::scalar);
+    let is_negative = exponent.abs() - exponent;
+    let at_zero = one.replace(exponent, &zero.replace(&is_negative, &infinity));
+    at_zero.replace(base, &one.replace(base, base).pow(exponent))
 }
 
 fn apply(name: &str, args: &[Field], grid: Option<&Grid>) -> Result<Field> {

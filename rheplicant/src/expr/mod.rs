@@ -19,6 +19,7 @@ use crate::{Array, Field};
 pub struct Expr(Arc<Term>);
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a tensor is large, and few of these exist")]
 enum Term {
     /// In seconds, hertz, kelvin, metres or ohms, with the kind of unit it was written in.
     Number(f64, Option<Dimension>),

@@ -94,6 +94,7 @@ pub struct Precedence {
 
 /// Independent Gaussian noise in each cell.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a tensor is large, and few of these exist")]
 pub enum NoiseLaw {
     /// With this standard deviation.
     Additive(Field),

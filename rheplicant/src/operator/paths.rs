@@ -97,8 +97,11 @@ impl AnyOperator {
             if *own != value.dims() {
                 let [own, found] =
                     [*own, value.dims()].map(|shape| format!("{} x {}", shape[0], shape[1]));
-                let expected =
-                    format!("{own}, as that parameter is in the twin; give one the other's shape");
+                let expected = format!(
+                    "{own}, as that parameter is in the twin; give one the other's shape (as a \
+                     formula, `1 + 0*t` has a value for each sample, and `1 + 0*x` for each \
+                     channel)"
+                );
                 return Err(Error::shape(format!("the value for `{path}`"), found, expected));
             }
         }

@@ -1,0 +1,37 @@
+//! Guards values that go by position against a table whose rows had to be sorted.
+
+use super::document::{Item, Value};
+use crate::data::Recording;
+use crate::failure::Result;
+
+/// Such values could follow either the file's order or the sorted one, so they are refused.
+pub fn check(document: &Item, recording: &Recording) -> Result<()> {
+    let sorted = recording.values.shape().into_iter().zip(recording.reordered);
+    let lengths: Vec<_> = sorted.filter_map(|(len, moved)| moved.then_some(len)).collect();
+    let side = ["flags", "weights"].into_iter().filter_map(|key| document.get("data")?.get(key));
+    let sections = ["twin", "latents", "fit"].into_iter().filter_map(|key| document.get(key));
+    let mut found = side.chain(sections.filter_map(|section| by_position(section, &lengths)));
+    match found.next().filter(|_| !lengths.is_empty()) {
+        Some(item) => Err(item.error(format!(
+            "these values go by position, but the rows of {} are not in ascending time and \
+             frequency; sort both alike",
+            recording.path.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn by_position<'a>(item: &'a Item, lengths: &[usize]) -> Option<&'a Item> {
+    match &item.value {
+        Value::Table(entries) => entries.iter().find_map(|(key, entry)| match &**key {
+            "file" | "matrix" | "covariance" => Some(entry),
+            "coefficients" | "size" | "into" | "without" | "jeffreys" | "blocks" => None,
+            _ => by_position(entry, lengths),
+        }),
+        Value::List(items) if items.iter().any(|item| matches!(item.value, Value::Table(_))) => {
+            items.iter().find_map(|item| by_position(item, lengths))
+        }
+        Value::List(items) => lengths.contains(&items.len()).then_some(item),
+        _ => None,
+    }
+}
