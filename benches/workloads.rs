@@ -115,7 +115,7 @@ fn forward(size: [usize; 2]) -> Result<Value> {
     let (tour, start) = (Tour::new(size, 4)?, Instant::now());
     let mut simulator = Simulator::new(&tour.twin, &tour.state)?;
     clock(start, 1, || {
-        let _: () = drop(black_box(simulator.run(Key::new(1))?));
+        drop(black_box(simulator.run(Key::new(1))?));
         Ok(())
     })
 }
@@ -145,9 +145,7 @@ fn draws(size: [usize; 2]) -> Result<Value> {
     let block = tour.model(&observed, true, false)?.linear_block(&WAVES)?;
     let count = if size[0] * size[1] <= 4096 { 500 } else { 10 };
     let mut times = clock(start, 1, || {
-        let _: () = drop(black_box(
-            block.solve(&Values::new(), &Cg::default())?.draws(count, Key::new(7))?,
-        ));
+        drop(black_box(block.solve(&Values::new(), &Cg::default())?.draws(count, Key::new(7))?));
         Ok(())
     })?;
     times["draws"] = count.into();
@@ -160,7 +158,7 @@ fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) 
     let (observed, start) = (tour.observe()?, Instant::now());
     let (model, mut posterior) = (tour.model(&observed, waves, true)?, None);
     let mut times = clock(start, 1, || {
-        let _: () = posterior = Some(engine.fit(&model, &Key::new(3).into())?);
+        posterior = Some(engine.fit(&model, &Key::new(3).into())?);
         Ok(())
     })?;
     let summary = posterior.ok_or("nothing ran")?.summary();

@@ -90,11 +90,17 @@ impl Page {
     pub fn html(&self) -> String {
         let Self { title, body } = self;
         format!(
-            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<meta \
-             name=\"viewport\" content=\"width=device-width\">\n<meta \
-             http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; \
-             style-src 'unsafe-inline'\">\n<title>{title}</title>\n<style>{STYLE}</style>\\
-             n<h1>{title}</h1>\n{body}</html>\n"
+            r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title>
+<style>{STYLE}</style>
+<h1>{title}</h1>
+{body}</html>
+"#
         )
     }
 

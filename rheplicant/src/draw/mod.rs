@@ -118,12 +118,20 @@ impl Drawing {
             key(source, "source") + &key(transform, "transform") + &key(processing, "processing");
         let picture = Self { title: None, ..self.clone() }.svg();
         format!(
-            "<!doctype html>\n<html lang=\"en\">\n<meta \
-             charset=\"utf-8\">\n<title>{title}</title>\n<style>body{{background:{page};color:\
-             {ink};font:15px sans-serif;margin:2em}}span{{padding:.2em \
-             .6em;border-radius:6px}}svg{{max-width:100%;height:auto}}</style>\n<h1>{title}</h1>\\
-             n<p>{legend}Bold boxes hold an operator, paler ones pass the signal on, and the \
-             palest are not reached. Dashed boxes have no stock operator.</p>\n{picture}</html>\n"
+            r#"<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<title>{title}</title>
+<style>
+body{{background:{page};color:{ink};font:15px sans-serif;margin:2em}}
+span{{padding:.2em .6em;border-radius:6px}}
+svg{{max-width:100%;height:auto}}
+</style>
+<h1>{title}</h1>
+<p>{legend}Bold boxes hold an operator, paler ones pass the signal on, and the palest are not
+reached. Dashed boxes have no stock operator.</p>
+{picture}</html>
+"#
         )
     }
 
