@@ -4,21 +4,7 @@ use rheplicant::{Drawing, escape};
 
 use crate::Figure;
 
-const STYLE: &str = "body{font:15px/1.5 \
-                     system-ui,sans-serif;color:#1c2430;background:#fff;max-width:1080px;margin:\
-                     2em auto;padding:0 1em}h2{margin:1.6em 0 .5em;border-bottom:1px solid \
-                     #d5dae1}figure{display:inline-block;vertical-align:top;margin:.5em .6em .8em \
-                     0;max-width:100%}figure>svg{max-width:100%;height:auto;display:\
-                     block}figcaption{color:#555f6d;font-size:13px;margin-top:.4em;width:0;\
-                     min-width:100%}.verdict{padding:.7em 1.1em;border-left:6px solid \
-                     #00875a;background:#e9f7f0}.verdict.bad{border-color:#c9372c;background:#\
-                     fdeceb}.verdict \
-                     b{font-size:1.2em}table{border-collapse:collapse;font-variant-numeric:\
-                     tabular-nums}td,th{padding:.1em \
-                     .9em;text-align:right;overflow-wrap:anywhere}td:first-child,th:\
-                     first-child{text-align:left}th{border-bottom:1px solid \
-                     #555f6d}tr:nth-child(even){background:#f4f6f8}pre{background:#f4f6f8;padding:\
-                     .8em;overflow-x:auto;font-size:13px}";
+const STYLE: &str = include_str!("page.css");
 
 /// A page under construction. All text is escaped, so names from users stay text.
 #[derive(Clone, Debug)]

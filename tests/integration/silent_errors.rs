@@ -50,8 +50,8 @@ fn a_search_among_many_peaks_finds_the_best_or_says_that_it_may_not_have() {
         "grid.freq.count=128",
         "grid.time.count=1",
         "grid.switch=['antenna']",
-        "twin.noise_wave={t_unc=200,gamma_rec={re=0.1},gamma_src.antenna={impedance=100,cable.\
-         length=8}}",
+        "twin.noise_wave={t_unc=200,gamma_rec={re=0.1}}",
+        "twin.noise_wave.gamma_src={antenna={impedance=100,cable.length=8}}",
         "latents={l={into='noise_wave.gamma_src.antenna.cable.length',prior='uniform(1, 30)'}}",
     ];
     for seed in ["1", "2", "3", "4"] {
@@ -128,9 +128,8 @@ fn a_forecast_needs_a_stated_point_and_fixed_priors() {
         &with(&start, &["latents.s.prior='half_normal(10)'", "fit.sigma='s'"]),
         &["`init`"],
     );
-    let tiers = "latents={m={prior='normal(0,9)',init=1},a={into='foregrounds.amplitude',prior='\
-                 normal(m,1)'}}";
-    sandbox.refuses(&with(&start, &[tiers]), &["hierarchical"]);
+    let tiers = "latents={m={prior='normal(0,9)',init=1},a={into='foregrounds.amplitude'}}";
+    sandbox.refuses(&with(&start, &[tiers, "latents.a.prior='normal(m, 1)'"]), &["hierarchical"]);
 }
 
 #[test]
