@@ -9,7 +9,7 @@ use crate::array::{Shape, size};
 use crate::program::{Binary, Id, Op};
 
 /// Values in a tile. A handful of tiles must fit the first-level cache together.
-const TILE: usize = 512;
+const TILE: usize = 768;
 /// Element operations in a block, the unit of work for a thread. Below two blocks, waking a second
 /// thread costs more than it saves.
 const BLOCK_WORK: usize = 1 << 18;
@@ -57,7 +57,7 @@ pub(super) fn encode(memory: &Memory, group: &Group, space: Shape) -> Kernel {
         .sum();
     let partial_len: usize = sums.iter().map(|&id| size(nodes[id].shape)).sum();
     let blocks = (size(space) * work / BLOCK_WORK)
-        .min(size(space) / (16 * partial_len.max(TILE / 8)))
+        .min(size(space) / (16 * partial_len.max(64)))
         .clamp(1, MAX_BLOCKS);
 
     let kernel = Kernel {

@@ -236,7 +236,8 @@ pub(super) fn dot<S: Simd>(simd: S, len: usize, a: Source, b: Source) -> f64 {
             // Two sums, so that each addition need not wait for the last.
             let [mut first, mut second] = [simd.splat_f64s(0.0); 2];
             while len - at >= step {
-                (first, second) = (second, simd.add_f64s(first, simd.mul_f64s(a.read(simd, at), b.read(simd, at))));
+                let product = simd.mul_f64s(a.read(simd, at), b.read(simd, at));
+                (first, second) = (second, simd.add_f64s(first, product));
                 at += step;
             }
             total = simd.reduce_sum_f64s(simd.add_f64s(first, second));

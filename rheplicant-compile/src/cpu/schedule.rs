@@ -9,7 +9,7 @@ const SMALL: usize = 1 << 14;
 /// A large array is computed again, not kept, if that takes at most this many simple operations.
 const CHEAP: u32 = 12;
 /// With fewer columns than this, a tile spans several rows.
-pub(super) const WIDE: usize = 64;
+pub(super) const WIDE: usize = 224;
 
 /// One pass: a fused kernel over `space`, or a single node that cannot be fused.
 pub(super) struct Group {
