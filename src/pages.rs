@@ -17,11 +17,12 @@ pub fn start(experiment: &Experiment, what: &str) -> Page {
     Page::new(&format!("{what} of {}", experiment.name()))
 }
 
-/// Ends a page with the settings, and writes it.
+/// Ends a page with the signal path and the settings, and writes it.
 pub fn finish(page: Page, experiment: &Experiment, settings: &Value, folder: &Path) -> Result<()> {
     let mut rows = vec![vec!["setting".into(), "value".into()]];
     flatten("", settings, &mut rows);
     let page = page
+        .signal_path(&experiment.twin.draw())
         .section("Settings")
         .paragraph(&experiment.describe_data())
         .table(&rows)
@@ -50,8 +51,7 @@ pub fn fit(
 ) -> rheplicant_plot::Result<Page> {
     let report = FitReport { model, posterior, summary, truth, units: &experiment.units() };
     let page = report.add_results(start(experiment, "Fit"))?;
-    let page = report.add_details(signal(page, experiment, model, posterior)?)?;
-    Ok(page.signal_path(&experiment.twin.draw()))
+    report.add_details(signal(page, experiment, model, posterior)?)
 }
 
 /// Adds the 21 cm signal itself, if it was fitted. It is invisible in the data.
@@ -61,15 +61,16 @@ fn signal(
     model: &Model,
     posterior: &Posterior,
 ) -> rheplicant_plot::Result<Page> {
+    if experiment.twin.get(SIGNAL).is_err() {
+        return Ok(page);
+    }
     let grid = experiment.state.grid();
     let state = rheplicant::State::new(&rheplicant::Grid::new([0.0], grid.freq())?);
     let profile = |twin: &Assembly| {
         twin.get(SIGNAL).ok().map(|signal| signal.forward(&state)?.into_data()).transpose()
     };
     let (total, mut rows) = (posterior.shape().iter().product::<usize>(), Vec::new());
-    for draw in
-        (0..total).step_by(total.div_ceil(200)).filter(|_| experiment.twin.get(SIGNAL).is_ok())
-    {
+    for draw in (0..total).step_by(total.div_ceil(200)) {
         let at = posterior
             .sites()
             .iter()

@@ -95,12 +95,7 @@ impl Forecast {
         let settings = json!({ "priors": !self.no_priors });
         output.publish(|folder| {
             write_json(&folder.join(RESULTS[0]), &json)?;
-            pages::finish(
-                page.signal_path(&experiment.twin.draw()),
-                &experiment,
-                &settings,
-                folder,
-            )?;
+            pages::finish(page, &experiment, &settings, folder)?;
             RESULTS[1..].iter().zip(arrays).try_for_each(|(name, array)| {
                 npy::write(&folder.join(name), &array.shape(), array.values())
             })

@@ -60,12 +60,7 @@ impl Simulate {
                         .map_err(Failure::new)?;
                     let settings =
                         serde_json::json!({ "seed": experiment.seed, "count": self.count });
-                    pages::finish(
-                        page.signal_path(&experiment.twin.draw()),
-                        &experiment,
-                        &settings,
-                        folder,
-                    )?;
+                    pages::finish(page, &experiment, &settings, folder)?;
                 }
                 bar.advance();
             }

@@ -1,6 +1,6 @@
 //! The `[latents]` section.
 
-use rheplicant::{AnyOperator, Axis, Dimension, Grid, Shape, var};
+use rheplicant::{AnyOperator, Axis, Dimension, Expr, Grid, Shape, var};
 use rheplicant_infer::{Latent, ModelBuilder, Prior};
 
 use super::document::{Item, Value};
@@ -16,7 +16,7 @@ pub fn declare(
 ) -> Result<ModelBuilder> {
     for (name, item) in section.entries()? {
         item.keys(&["prior", "into", "bind", "init", "size", "linear", "regularised"])?;
-        if ["t", "x", "freq", "pi"].contains(&&**name) {
+        if Expr::BUILT_IN.contains(&&**name) {
             return Err(item.error("formulas already use this name; choose another"));
         }
         let targets = item.optional("into", Item::texts)?.unwrap_or_default();

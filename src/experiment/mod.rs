@@ -1,10 +1,12 @@
 //! An experiment file, turned into the library's twin, model and engine.
 
 mod checks;
+mod describe;
 mod document;
 mod engine;
 mod grid;
 mod latents;
+mod locate;
 mod noise;
 mod order;
 mod twin;
@@ -13,15 +15,14 @@ mod values;
 use std::path::{Path, PathBuf};
 
 use rheplicant::{Array, Assembly, Dimension, Execution, Key, Mask, Operator, Simulator, State};
-use rheplicant_infer::{Error, Model, NoiseModel, Values};
-use rheplicant_plot::Units;
+use rheplicant_infer::{Model, NoiseModel, Values};
 
 pub use checks::Checks;
 pub use document::Item;
 use engine::Choice;
 
 use crate::data::{Column, Recording, Request, Role};
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 
 pub struct Experiment {
     document: Item,
@@ -101,8 +102,11 @@ impl Experiment {
     pub fn model(&self) -> Result<Model> {
         let (twin, noise) =
             noise::noise(&self.document, &self.twin, self.state.grid(), self.recording.as_ref())?;
-        let noise = self.flags.iter().cloned().fold(noise, NoiseModel::flagged);
-        let noise = self.weights.iter().cloned().fold(noise, NoiseModel::weighted);
+        let recording = self.recording.iter();
+        let flags = recording.clone().flat_map(|recording| &recording.flags).chain(&self.flags);
+        let weights = recording.flat_map(|recording| &recording.weights).chain(&self.weights);
+        let noise = flags.cloned().fold(noise, NoiseModel::flagged);
+        let noise = weights.cloned().fold(noise, NoiseModel::weighted);
         let builder = Model::builder(twin.clone(), &self.state).execution(self.execution.clone());
         let builder = latents::declare(
             builder,
@@ -152,23 +156,6 @@ impl Experiment {
         Ok(values)
     }
 
-    /// What a fit's reader should know about its data.
-    pub fn notes(&self) -> Vec<String> {
-        let shaped = self.weights.is_some()
-            || self.document.get("fit").is_some_and(|fit| fit.get("correlation").is_some());
-        match &self.recording {
-            Some(recording) if !recording.unused.is_empty() => {
-                vec![format!("These columns were not used: `{}`.", recording.unused.join("`, `"))]
-            }
-            None if shaped => vec![
-                "The simulated noise is the twin's own, so it lacks the correlation or the \
-                 weights that the fit assumes."
-                    .into(),
-            ],
-            _ => Vec::new(),
-        }
-    }
-
     /// The twin's values, if the data were simulated from them.
     pub fn truth(&self) -> Result<Values> {
         if self.is_simulated() { self.twin_values() } else { Ok(Values::new()) }
@@ -176,113 +163,6 @@ impl Experiment {
 
     pub fn is_simulated(&self) -> bool {
         self.recording.is_none()
-    }
-
-    pub fn name(&self) -> String {
-        Path::new(self.document.sources().0)
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into()
-    }
-
-    /// The experiment as it was written, cut short if it holds long lists of values.
-    pub fn text(&self) -> String {
-        let text = self.document.sources().1;
-        text.char_indices()
-            .nth(50_000)
-            .map_or(text.clone(), |(end, _)| format!("{} ...", &text[..end]))
-    }
-
-    /// A latent has a unit if it goes straight into a parameter that has one.
-    pub fn units(&self) -> Units {
-        let unit = |(name, item): (&String, &Item)| {
-            let path = item.get("into")?.each().first()?.text().ok()?;
-            // A foreground's coefficients are all temperatures only in the linear families.
-            let model =
-                self.document.nearest(&["twin", "foregrounds", "model"]).text().unwrap_or_default();
-            let mixed = path.ends_with("coefficients")
-                && !["linlog", "edges_polynomial", "physical_linear"].contains(&model);
-            Some((
-                name.clone(),
-                twin::unit_of(path.rsplit('.').next()?).filter(|_| !mixed)?.symbol().into(),
-            ))
-        };
-        let latents = self
-            .document
-            .get("latents")
-            .and_then(|section| section.entries().ok())
-            .into_iter()
-            .flatten()
-            .filter_map(unit)
-            .collect();
-        Units { data: if self.twin.get("adc").is_ok() { "counts" } else { "K" }.into(), latents }
-    }
-
-    pub fn describe_grid(&self) -> String {
-        let [samples, channels] = self.state.grid().shape();
-        format!("Data: {samples} x {channels}")
-    }
-
-    pub fn describe_data(&self) -> String {
-        match &self.recording {
-            Some(recording) => {
-                format!("{}, from {}", self.describe_grid(), recording.path.display())
-            }
-            None => format!("{}, simulated with seed {}", self.describe_grid(), self.seed),
-        }
-    }
-
-    /// Points a library's error at the part of the experiment that it is about.
-    pub fn locate(&self, error: Error) -> Failure {
-        let document = &self.document;
-        let place = match &error {
-            Error::Latent { latent, .. }
-            | Error::Unused(latent)
-            | Error::BadName(latent)
-            | Error::NoPrior(latent)
-            | Error::NotGaussian(latent) => document.nearest(&["latents", latent]),
-            Error::Binding { target, .. } | Error::BoundTwice(target) => {
-                let section = document.nearest(&["latents"]);
-                latents::binder(section, &self.twin.clone().erase(), target).unwrap_or(section)
-            }
-            Error::BadData { .. } if let Some(recording) = &self.recording => {
-                return Failure::in_file(&recording.path, error);
-            }
-            Error::Stochastic(_) => {
-                return document
-                    .nearest(&["fit"])
-                    .error(format!("{error}: add without = [\"noise\"] under [fit]"));
-            }
-            Error::Twin(inner) => match (inner.node(), inner.cause()) {
-                (
-                    _,
-                    rheplicant::Error::SwitchPosition { .. } | rheplicant::Error::MissingSwitch(_),
-                ) => document.nearest(&["grid", "switch"]),
-                (Some(node), cause) => {
-                    let key = match cause {
-                        rheplicant::Error::Shape { name, .. }
-                        | rheplicant::Error::Setting { name, .. } => name,
-                        _ => "",
-                    };
-                    document.nearest(&[
-                        "twin",
-                        node.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('_'),
-                        key,
-                    ])
-                }
-                (None, rheplicant::Error::MissingData) => document.nearest(&["twin"]),
-                (None, rheplicant::Error::Setting { name, .. }) => document.nearest(&["fit", name]),
-                (None, _) => document.nearest(&["fit"]),
-            },
-            Error::MixedBlock { .. } => document.nearest(&["fit", "blocks"]),
-            Error::NotConverged { .. } => document.nearest(&["fit", "cg"]),
-            Error::StageNoise { .. } | Error::VaryingNoise(_) | Error::NothingToCollapse => {
-                document.nearest(&["fit"])
-            }
-            _ => document.nearest(&["latents"]),
-        };
-        place.error(error)
     }
 }
 

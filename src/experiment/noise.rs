@@ -1,6 +1,6 @@
 //! The noise model of the likelihood, from `[fit]` and from what the data file brings.
 
-use rheplicant::{Assembly, Axis, Dimension, Field, Grid};
+use rheplicant::{Assembly, Axis, Dimension, Expr, Field, Grid};
 use rheplicant_infer::NoiseModel;
 
 use super::document::{Item, Value};
@@ -71,10 +71,7 @@ pub fn noise(
     if let Some(item) = fit("correlation") {
         noise = correlated(noise, item, grid)?;
     }
-    if let Some(recording) = recording {
-        noise = recording.flags.iter().cloned().fold(noise, NoiseModel::flagged);
-        noise = recording.weights.iter().cloned().fold(noise, NoiseModel::weighted);
-    }
+
     Ok((twin, noise))
 }
 
@@ -111,7 +108,7 @@ fn correlated(noise: NoiseModel, item: &Item, grid: &Grid) -> Result<NoiseModel>
 fn level(sigma: &Item, grid: &Grid) -> Result<NoiseModel> {
     if let Value::Text(_) = sigma.value {
         let formula = sigma.formula()?;
-        if formula.names().iter().any(|name| !["t", "x", "freq", "pi"].contains(name)) {
+        if formula.names().iter().any(|name| !Expr::BUILT_IN.contains(name)) {
             return Ok(NoiseModel::inferred(formula));
         }
     }

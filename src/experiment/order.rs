@@ -8,10 +8,13 @@ use crate::failure::Result;
 pub fn check(document: &Item, recording: &Recording) -> Result<()> {
     let sorted = recording.values.shape().into_iter().zip(recording.reordered);
     let lengths: Vec<_> = sorted.filter_map(|(len, moved)| moved.then_some(len)).collect();
+    if lengths.is_empty() {
+        return Ok(());
+    }
     let side = ["flags", "weights"].into_iter().filter_map(|key| document.get("data")?.get(key));
     let sections = ["twin", "latents", "fit"].into_iter().filter_map(|key| document.get(key));
     let mut found = side.chain(sections.filter_map(|section| by_position(section, &lengths)));
-    match found.next().filter(|_| !lengths.is_empty()) {
+    match found.next() {
         Some(item) => Err(item.error(format!(
             "these values go by position, but the rows of {} are not in ascending time and \
              frequency; sort both alike",

@@ -48,6 +48,9 @@ const SERIES: [(&str, Basis, bool); 6] = [
 ];
 
 impl Expr {
+    /// The names that every formula knows. All but the first need a grid.
+    pub const BUILT_IN: [&str; 4] = ["pi", "t", "freq", "x"];
+
     /// The value, given named `values`, which hide the grid's own names. Without a grid, a formula
     /// that needs one is refused.
     pub fn eval(&self, values: &IndexMap<String, Field>, grid: Option<&Grid>) -> Result<Field> {
@@ -61,7 +64,7 @@ impl Expr {
                 (_, "freq", Some(grid)) => Ok(grid.over_freq(|freq| freq)),
                 (_, "x", Some(grid)) => Ok(grid.over_band(|x| x)),
                 _ => {
-                    let own = &["pi", "t", "freq", "x"][..if grid.is_some() { 4 } else { 1 }];
+                    let own = &Self::BUILT_IN[..if grid.is_some() { 4 } else { 1 }];
                     Err(Error::unknown(
                         "name",
                         name,
