@@ -87,6 +87,11 @@ impl Array {
         &self.values
     }
 
+    /// The values of one row.
+    pub fn row_values(&self, row: usize) -> &[f64] {
+        &self.values[row * self.shape[1]..][..self.shape[1]]
+    }
+
     /// The values, copied only if a clone shares them.
     pub fn into_values(self) -> Vec<f64> {
         Arc::unwrap_or_clone(self.values)

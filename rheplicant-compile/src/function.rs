@@ -112,6 +112,14 @@ impl<E: From<Error> + Display + 'static> Function<E> {
         &self.0.outputs
     }
 
+    /// How the function runs. A function that calls this one should run the same way.
+    pub fn execution(&self) -> Execution {
+        match &self.0.form {
+            Form::OpByOp(device, None) => Execution::OpByOp(device.clone()),
+            _ => Execution::Compiled,
+        }
+    }
+
     /// Why the function runs op by op although compiling was asked for.
     pub fn fallback(&self) -> Option<&str> {
         match &self.0.form {

@@ -18,6 +18,7 @@
 //! ```
 
 mod array;
+mod batch;
 mod cpu;
 mod derive;
 pub mod device;
@@ -30,6 +31,7 @@ mod runner;
 mod trace;
 
 pub use array::{Array, Shape};
+pub use batch::Batch;
 pub use device::Execution;
 pub use error::Error;
 pub use function::{Function, Port};

@@ -4,10 +4,11 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use burn::tensor::{Device, Tensor};
+use rayon::prelude::*;
 
 use crate::array::{Array, size};
 use crate::cpu::{Machine, Plan, zeros};
-use crate::{Error, Function};
+use crate::{Batch, Error, Function};
 
 /// The working memory for one thread's calls of a [`Function`].
 pub struct Runner<E> {
@@ -15,8 +16,11 @@ pub struct Runner<E> {
     engine: Engine,
     /// The total length of the hot inputs, and of the outputs.
     lengths: [usize; 2],
+    /// The runners that share a batch among threads.
+    crew: Vec<Self>,
 }
 
+#[derive(Clone)]
 enum Engine {
     Compiled(Machine),
     /// With the current value of each slow input.
@@ -41,7 +45,7 @@ impl<E: From<Error> + Display + 'static> Runner<E> {
     fn new(function: Function<E>, engine: Engine) -> Self {
         let hot = function.ports().iter().filter(|port| !port.slow).map(|port| size(port.shape));
         let lengths = [hot.sum(), function.outputs().iter().map(|&shape| size(shape)).sum()];
-        Self { function, engine, lengths }
+        Self { function, engine, lengths, crew: Vec::new() }
     }
 
     /// Gives the slow input `index` a new value.
@@ -51,6 +55,7 @@ impl<E: From<Error> + Display + 'static> Runner<E> {
             let expected = format!("has {:?} as slow input {index}", port.map(|port| port.shape));
             return Err(Error::Call { expected, found: format!("{:?}", value.shape()) });
         }
+        self.crew.iter_mut().try_for_each(|runner| runner.set(index, value.clone()))?;
         match &mut self.engine {
             Engine::Compiled(machine) => machine.set(index, value),
             Engine::OpByOp(device, slow) => slow[index] = Some(value.to_tensor(device)),
@@ -103,5 +108,98 @@ impl<E: From<Error> + Display + 'static> Runner<E> {
             .zip(shapes)
             .map(|(values, shape)| Array::row(values).reshaped(shape))
             .collect())
+    }
+}
+
+impl<E: From<Error> + Display + Send + 'static> Runner<E> {
+    /// Evaluates the function for each row of `inputs`, which hold one batch for each hot input.
+    /// Returns one batch for each output.
+    pub fn map(&mut self, inputs: &[Batch]) -> Result<Vec<Batch>, E> {
+        self.batch(inputs, 1)
+    }
+
+    /// Applies the function `steps` times to each row of `state`. Its outputs must have the sizes
+    /// of its hot inputs, which they replace at each step.
+    pub fn iterate(&mut self, state: &[Batch], steps: usize) -> Result<Vec<Batch>, E> {
+        let [inputs, outputs] = self.widths();
+        if inputs != outputs {
+            let expected = "must return what it takes to be iterated".into();
+            return Err(
+                Error::Call { expected, found: format!("{inputs:?} -> {outputs:?}") }.into()
+            );
+        }
+        if steps == 0 { Ok(state.to_vec()) } else { self.batch(state, steps) }
+    }
+
+    /// The size of each hot input, and of each output.
+    fn widths(&self) -> [Vec<usize>; 2] {
+        let hot = self.function.ports().iter().filter(|port| !port.slow);
+        let outputs = self.function.outputs().iter().copied();
+        [hot.map(|port| size(port.shape)).collect(), outputs.map(size).collect()]
+    }
+
+    fn batch(&mut self, inputs: &[Batch], steps: usize) -> Result<Vec<Batch>, E> {
+        let [expected, widths] = self.widths();
+        let count = inputs.first().map_or(0, |batch| batch.shape()[0]);
+        let found: Vec<_> = inputs.iter().map(Batch::shape).collect();
+        if count == 0 || !found.iter().copied().eq(expected.iter().map(|&width| [count, width])) {
+            let expected = format!("takes batches of one height, with widths {expected:?}");
+            return Err(Error::Call { expected, found: format!("{found:?}") }.into());
+        }
+        let inputs = inputs.iter().map(Batch::read).collect::<Result<Vec<_>, _>>()?;
+        let mut outputs: Vec<_> = widths.iter().map(|width| zeros(count * width)).collect();
+        let share = count.div_ceil(rayon::current_num_threads());
+        let mut shares: Vec<Vec<&mut [f64]>> = Vec::new();
+        shares.resize_with(count.div_ceil(share), Vec::new);
+        for (values, width) in outputs.iter_mut().zip(&widths) {
+            shares
+                .iter_mut()
+                .zip(values.chunks_mut(share * width))
+                .for_each(|(all, part)| all.push(part));
+        }
+        if let [only] = &mut shares[..] {
+            self.rows(&inputs, 0, only, steps)?;
+        } else {
+            while self.crew.len() < shares.len() {
+                self.crew.push(Self::new(self.function.clone(), self.engine.clone()));
+            }
+            let jobs = self.crew.par_iter_mut().zip(&mut shares).enumerate();
+            jobs.try_for_each(|(number, (runner, out))| {
+                runner.rows(&inputs, number * share, out, steps)
+            })?;
+        }
+        let batch = |(values, width)| Array::row(values).reshaped([count, width]).into();
+        Ok(outputs.into_iter().zip(widths).map(batch).collect())
+    }
+
+    /// Fills `outputs` from the rows of `inputs` that begin at `first`.
+    fn rows(
+        &mut self,
+        inputs: &[Array],
+        first: usize,
+        outputs: &mut [&mut [f64]],
+        steps: usize,
+    ) -> Result<(), E> {
+        let [_, widths] = self.widths();
+        let mut rows: Vec<_> =
+            outputs.iter_mut().zip(widths).map(|(out, width)| out.chunks_mut(width)).collect();
+        let (mut state, mut next) =
+            (Vec::new(), vec![0.0; if steps > 1 { self.lengths[1] } else { 0 }]);
+        let mut out = Vec::new();
+        for row in first.. {
+            out.clear();
+            out.extend(rows.iter_mut().filter_map(Iterator::next));
+            if out.is_empty() {
+                break;
+            }
+            state.clear();
+            inputs.iter().for_each(|input| state.extend_from_slice(input.row_values(row)));
+            for _ in 1..steps {
+                self.run(&[&state], &mut [&mut next])?;
+                std::mem::swap(&mut state, &mut next);
+            }
+            self.run(&[&state], &mut out)?;
+        }
+        Ok(())
     }
 }

@@ -78,6 +78,12 @@ impl Machine {
     }
 }
 
+impl Clone for Machine {
+    fn clone(&self) -> Self {
+        Self::new(self.plan.clone(), self.slow.clone())
+    }
+}
+
 /// Fresh memory. A large block asks for huge pages, as NumPy's do: faulting in small ones can take
 /// as long as the arithmetic that fills them.
 pub(crate) fn zeros(len: usize) -> Vec<f64> {
