@@ -69,11 +69,11 @@ impl Array {
         Self::new(shape, values)
     }
 
-    /// These values as a float64 tensor. In a trace they are shared, not copied.
+    /// These values as a tensor, in float64 unless the device is wgpu. In a trace they are shared, not copied.
     pub fn to_tensor(&self, device: &Device) -> Tensor<2> {
         trace::constant(self, device).unwrap_or_else(|| {
             let data = TensorData::new(self.values.to_vec(), self.shape);
-            Tensor::from_data(data, (device, DType::F64))
+            Tensor::from_data(data, (device, DType::from(crate::device::precision(device))))
         })
     }
 

@@ -1,6 +1,7 @@
 //! Values for many calls of a function at once.
 
-use crate::{Array, Error, Shape};
+use crate::gpu::Rows;
+use crate::{Array, Error, Execution, Gpu, Shape};
 
 /// One input or output of a function for many calls: each row holds one call's values, row-major.
 ///
@@ -12,6 +13,7 @@ pub struct Batch(pub(crate) Store);
 #[derive(Clone, Debug)]
 pub(crate) enum Store {
     Host(Array),
+    Gpu(Rows),
 }
 
 impl Batch {
@@ -19,6 +21,7 @@ impl Batch {
     pub fn shape(&self) -> Shape {
         match &self.0 {
             Store::Host(array) => array.shape(),
+            Store::Gpu(rows) => rows.shape(),
         }
     }
 
@@ -26,6 +29,23 @@ impl Batch {
     pub fn read(&self) -> Result<Array, Error> {
         match &self.0 {
             Store::Host(array) => Ok(array.clone()),
+            Store::Gpu(rows) => rows.read(),
+        }
+    }
+
+    /// The same values, where functions with this execution run. A batch that is used many times
+    /// then goes to a GPU only once.
+    pub fn moved(&self, execution: &Execution) -> Result<Self, Error> {
+        match execution {
+            Execution::Gpu(gpu) => self.on(*gpu).map(|rows| Self(Store::Gpu(rows))),
+            _ => self.read().map(Self::from),
+        }
+    }
+
+    pub(crate) fn on(&self, gpu: Gpu) -> Result<Rows, Error> {
+        match &self.0 {
+            Store::Host(array) => Rows::upload(gpu, array),
+            Store::Gpu(rows) => Ok(rows.clone()),
         }
     }
 }

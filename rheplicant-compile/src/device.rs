@@ -1,8 +1,8 @@
 //! Devices set up for float64, and the choice between compiled and op-by-op execution.
 
-use burn::tensor::{Device, FloatDType};
+use burn::tensor::{Device, FloatDType, Tensor};
 
-use crate::Error;
+use crate::{Error, Gpu};
 
 /// How a function is evaluated.
 #[derive(Clone, Debug, Default)]
@@ -10,7 +10,9 @@ pub enum Execution {
     /// Traced and fused on the CPU. Code that cannot be traced runs op by op on [`cpu`].
     #[default]
     Compiled,
-    /// One Burn operation at a time, on this device.
+    /// Traced and fused on a GPU, in float64. Code that cannot be traced runs op by op on [`cpu`].
+    Gpu(Gpu),
+    /// One Burn operation at a time, on this device. That is in float32 on a wgpu device.
     OpByOp(Device),
 }
 
@@ -30,6 +32,54 @@ pub fn ndarray() -> Result<Device, Error> {
     return Ok(prefer_f64(Device::ndarray()));
     #[cfg(not(feature = "ndarray"))]
     Err(Error::MissingDevice("ndarray"))
+}
+
+/// Compiled execution on the GPU, in float64. It needs the `wgpu` feature and a Vulkan driver.
+///
+/// A software adapter is refused unless the variable `RHEPLICANT_SOFTWARE_GPU` is 1.
+pub fn gpu() -> Result<Execution, Error> {
+    crate::gpu::open().map(Execution::Gpu)
+}
+
+/// Burn's wgpu device, for running op by op in float32. It needs the `wgpu` feature.
+pub fn gpu_f32() -> Result<Device, Error> {
+    crate::gpu::open_f32().map(|(device, _)| device)
+}
+
+/// The precision of this library's tensors on `device`.
+///
+/// It is float32 on a wgpu device, where Burn's float64 `sin`, `exp` and others are silently wrong.
+pub fn precision(device: &Device) -> FloatDType {
+    if crate::gpu::is_wgpu(device) { FloatDType::F32 } else { FloatDType::F64 }
+}
+
+/// `tensor` on `device`, in the [`precision`] that it has there.
+pub fn moved<const D: usize>(tensor: Tensor<D>, device: &Device) -> Tensor<D> {
+    // Any cast is made off the GPU, which may have no float64.
+    match precision(device) {
+        FloatDType::F64 => cast(tensor.to_device(device), FloatDType::F64),
+        single => cast(tensor, single).to_device(device),
+    }
+}
+
+/// A cast that leaves a parameter a leaf if it changes nothing.
+fn cast<const D: usize>(tensor: Tensor<D>, precision: FloatDType) -> Tensor<D> {
+    if tensor.dtype() == precision.into() { tensor } else { tensor.cast(precision) }
+}
+
+impl std::fmt::Display for Execution {
+    /// The device, with the adapter's name if it is a GPU.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Compiled => write!(f, "CPU"),
+            Self::Gpu(gpu) => write!(f, "GPU ({})", gpu.name()),
+            Self::OpByOp(device) if crate::gpu::is_wgpu(device) => {
+                let name = crate::gpu::open_f32().map_or_else(|_| "wgpu".into(), |(_, name)| name);
+                write!(f, "GPU ({name}), op by op in float32")
+            }
+            Self::OpByOp(_) => write!(f, "CPU, op by op"),
+        }
+    }
 }
 
 pub(crate) fn prefer_f64(mut device: Device) -> Device {

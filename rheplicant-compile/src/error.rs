@@ -32,4 +32,33 @@ pub enum Error {
     /// The device is not part of this build.
     #[error("this build has no {0} device; rebuild with `--features {0}`")]
     MissingDevice(&'static str),
+    /// No GPU can be used.
+    #[error("there is no usable GPU: {0}, or use the CPU")]
+    NoGpu(String),
+    /// The GPU cannot be trusted with float64.
+    #[error(
+        "the GPU {adapter} cannot compute in float64: {reason}. Use the CPU, or simulate in float32 with `--device gpu-f32` or `device::gpu_f32()`"
+    )]
+    NoFloat64 {
+        /// The adapter's name.
+        adapter: String,
+        /// What it lacks, or gets wrong.
+        reason: String,
+    },
+    /// One array is more than the GPU can address.
+    #[error(
+        "an array of {len} values is over the GPU's limit of {limit}; split the grid, or use the CPU"
+    )]
+    TooLarge {
+        /// The values in the array.
+        len: usize,
+        /// The most that one array may have.
+        limit: usize,
+    },
+    /// The GPU has no room for this many more bytes.
+    #[error("the GPU has no room for another {} MiB; use a smaller grid or batch, or the CPU", .0.div_ceil(1 << 20))]
+    OutOfMemory(usize),
+    /// The GPU or its driver failed.
+    #[error("the GPU failed: {0}; run again, or use the CPU")]
+    Gpu(String),
 }

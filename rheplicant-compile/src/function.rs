@@ -3,13 +3,14 @@
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
-use burn::tensor::{Device, Tensor};
+use burn::tensor::{Device, FloatDType, Tensor};
 
 use crate::array::{Array, Shape};
-use crate::cpu::Plan;
+
 use crate::derive::Derivative;
 use crate::program::{Linearity, Program};
-use crate::{Error, Execution, Runner, device, trace};
+use crate::runner::Plan;
+use crate::{Error, Execution, Gpu, Runner, device, trace};
 
 /// One input of a [`Function`].
 #[derive(Clone, Debug)]
@@ -46,12 +47,13 @@ struct Inner<E> {
     outputs: Vec<Shape>,
     body: Arc<Body<E>>,
     form: Form,
-    plan: OnceLock<Arc<Plan>>,
+    plan: OnceLock<Plan>,
 }
 
 #[derive(Clone)]
 enum Form {
-    Compiled(Arc<Program>),
+    /// With the GPU that it runs on, if any.
+    Compiled(Arc<Program>, Option<Gpu>),
     /// With the reason, if compiling was asked for and failed.
     OpByOp(Device, Option<String>),
 }
@@ -80,10 +82,11 @@ impl<E: From<Error> + Display + 'static> Function<E> {
         body: impl Fn(&[Tensor<2>], &Device) -> Result<Vec<Tensor<2>>, E> + Send + Sync + 'static,
     ) -> Result<Self, E> {
         let shapes: Vec<_> = ports.iter().map(|port| port.shape).collect();
+        let gpu = if let Execution::Gpu(gpu) = execution { Some(*gpu) } else { None };
         let (device, reason) = match execution {
             Execution::OpByOp(device) => (device.clone(), None),
-            Execution::Compiled => match trace::trace(&shapes, &body) {
-                Ok(program) => return Ok(Self::compiled(ports, Arc::new(body), program)),
+            Execution::Compiled | Execution::Gpu(_) => match trace::trace(&shapes, &body) {
+                Ok(program) => return Ok(Self::compiled(ports, Arc::new(body), program, gpu)),
                 Err(reason) => (device::cpu(), Some(reason.to_string())),
             },
         };
@@ -93,9 +96,9 @@ impl<E: From<Error> + Display + 'static> Function<E> {
         Ok(Self::assemble(ports, outputs, Arc::new(body), Form::OpByOp(device, reason)))
     }
 
-    fn compiled(ports: Vec<Port>, body: Arc<Body<E>>, program: Program) -> Self {
+    fn compiled(ports: Vec<Port>, body: Arc<Body<E>>, program: Program, gpu: Option<Gpu>) -> Self {
         let outputs = program.outputs.iter().map(|&id| program.nodes[id].shape).collect();
-        Self::assemble(ports, outputs, body, Form::Compiled(Arc::new(program)))
+        Self::assemble(ports, outputs, body, Form::Compiled(Arc::new(program), gpu))
     }
 
     fn assemble(ports: Vec<Port>, outputs: Vec<Shape>, body: Arc<Body<E>>, form: Form) -> Self {
@@ -116,6 +119,7 @@ impl<E: From<Error> + Display + 'static> Function<E> {
     pub fn execution(&self) -> Execution {
         match &self.0.form {
             Form::OpByOp(device, None) => Execution::OpByOp(device.clone()),
+            Form::Compiled(_, Some(gpu)) => Execution::Gpu(*gpu),
             _ => Execution::Compiled,
         }
     }
@@ -123,7 +127,7 @@ impl<E: From<Error> + Display + 'static> Function<E> {
     /// Why the function runs op by op although compiling was asked for.
     pub fn fallback(&self) -> Option<&str> {
         match &self.0.form {
-            Form::Compiled(_) => None,
+            Form::Compiled(..) => None,
             Form::OpByOp(_, reason) => reason.as_deref(),
         }
     }
@@ -131,7 +135,7 @@ impl<E: From<Error> + Display + 'static> Function<E> {
     /// How an output depends on these inputs jointly. It is known only for a compiled function.
     pub fn linearity(&self, output: usize, inputs: &[usize]) -> Option<Linearity> {
         match &self.0.form {
-            Form::Compiled(program) => Some(program.linearity(output, inputs)),
+            Form::Compiled(program, _) => Some(program.linearity(output, inputs)),
             Form::OpByOp(..) => None,
         }
     }
@@ -140,9 +144,12 @@ impl<E: From<Error> + Display + 'static> Function<E> {
     /// that runs op by op keeps them.
     pub fn unclamped(&self, inputs: &[usize]) -> Self {
         match &self.0.form {
-            Form::Compiled(program) => {
-                Self::compiled(self.0.ports.clone(), self.0.body.clone(), program.unclamped(inputs))
-            }
+            Form::Compiled(program, gpu) => Self::compiled(
+                self.0.ports.clone(),
+                self.0.body.clone(),
+                program.unclamped(inputs),
+                *gpu,
+            ),
             Form::OpByOp(..) => self.clone(),
         }
     }
@@ -160,7 +167,7 @@ impl<E: From<Error> + Display + 'static> Function<E> {
         }
         let reason = self.fallback().unwrap_or("a part of the model runs op by op");
         match &self.0.form {
-            Form::Compiled(program) => trace::call(program, inputs, device),
+            Form::Compiled(program, _) => trace::call(program, inputs, device),
             Form::OpByOp(..) => None,
         }
         .ok_or_else(|| Error::Untraceable(reason.into()).into())
@@ -170,9 +177,9 @@ impl<E: From<Error> + Display + 'static> Function<E> {
     pub fn runner(&self) -> Runner<E> {
         match &self.0.form {
             Form::OpByOp(device, _) => Runner::op_by_op(self.clone(), device),
-            Form::Compiled(program) => {
-                let plan = || Arc::new(Plan::new(program, &self.0.ports));
-                Runner::compiled(self.clone(), self.0.plan.get_or_init(plan).clone())
+            Form::Compiled(program, gpu) => {
+                let plan = self.0.plan.get_or_init(|| Plan::new(program, &self.0.ports, *gpu));
+                Runner::compiled(self.clone(), plan)
             }
         }
     }
@@ -209,6 +216,11 @@ impl<E: From<Error> + Display + 'static> Function<E> {
     pub fn pushforward(&self, by: &[usize]) -> Result<Self, E> {
         let (source, picked) = (self.clone(), by.to_vec());
         self.derived(Derivative::Pushforward, by, move |inputs, device| {
+            if device::precision(device) != FloatDType::F64 {
+                let reason =
+                    "forward derivatives, which linear solves and curvatures use, need float64";
+                return Err(Error::Untraceable(reason.into()).into());
+            }
             let (point, tangents) = inputs.split_at(source.ports().len());
             let largest = tangents.iter().map(|t| t.clone().max_abs().into_scalar::<f64>());
             let step = 1e-5 / largest.fold(1e-200, f64::max);
@@ -254,8 +266,8 @@ impl<E: From<Error> + Display + 'static> Function<E> {
             .map(|port| Port { slow: port.slow || kind != Derivative::Gradient, ..port.clone() });
         let ports = kept.chain(added.into_iter().map(Port::hot)).collect();
         Ok(match &self.0.form {
-            Form::Compiled(program) => {
-                Self::compiled(ports, Arc::new(body), program.derive(kind, &shapes, by)?)
+            Form::Compiled(program, gpu) => {
+                Self::compiled(ports, Arc::new(body), program.derive(kind, &shapes, by)?, *gpu)
             }
             form => Self::assemble(ports, outputs, Arc::new(body), form.clone()),
         })

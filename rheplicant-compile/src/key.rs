@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use burn::tensor::{Device, Tensor};
 
 use crate::array::{Array, Shape, size};
-use crate::cpu::random::{self, threefry};
+use crate::cpu::random::Fill;
+use crate::number::random::{descend, halves, threefry, unit};
 use crate::program::Draw;
 use crate::{Error, trace};
 
@@ -20,13 +21,13 @@ pub struct Key {
 impl Key {
     /// The key of a seed.
     pub fn new(seed: u64) -> Self {
-        Self { words: random::halves(seed), traced: None }
+        Self { words: halves(seed), traced: None }
     }
 
     /// The independent key numbered `index`: one for each chain, night or purpose.
     pub fn child(self, index: u64) -> Self {
         let traced = self.traced.and_then(|parent| trace::child_key(parent, index));
-        Self { words: threefry(self.words, index), traced }
+        Self { words: descend(self.words, &[index]), traced }
     }
 
     /// A key to draw from, and a key to carry on with.
@@ -92,7 +93,7 @@ pub struct Stream {
 impl Stream {
     /// A uniform draw on [0, 1).
     pub fn uniform(&mut self) -> f64 {
-        random::unit(self.bits())
+        unit(self.next().map(i64::from))
     }
 
     /// A standard normal draw.
@@ -110,12 +111,17 @@ impl Stream {
     fn fill(&mut self, draw: Draw, values: &mut [f64]) {
         let first = self.counter;
         self.counter += values.len() as u64;
-        pulp::Arch::new().dispatch(random::Fill { draw, key: self.words, first, values });
+        pulp::Arch::new().dispatch(Fill { draw, key: self.words, first, values });
+    }
+
+    fn next(&mut self) -> [u32; 2] {
+        self.counter += 1;
+        threefry(self.words, halves(self.counter - 1))
     }
 
     fn bits(&mut self) -> u64 {
-        self.counter += 1;
-        random::bits(self.words, self.counter - 1)
+        let [high, low] = self.next().map(u64::from);
+        (high << 32) | low
     }
 }
 

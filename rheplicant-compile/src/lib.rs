@@ -24,10 +24,14 @@ mod derive;
 pub mod device;
 mod error;
 mod function;
+#[cfg_attr(not(feature = "wgpu"), path = "gpu/absent.rs")]
+mod gpu;
 mod key;
 pub mod math;
+mod number;
 mod program;
 mod runner;
+mod schedule;
 mod trace;
 
 pub use array::{Array, Shape};
@@ -35,6 +39,7 @@ pub use batch::Batch;
 pub use device::Execution;
 pub use error::Error;
 pub use function::{Function, Port};
+pub use gpu::Gpu;
 pub use key::{Key, Stream};
 pub use program::Linearity;
 pub use runner::Runner;

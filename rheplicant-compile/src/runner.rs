@@ -7,8 +7,9 @@ use burn::tensor::{Device, Tensor};
 use rayon::prelude::*;
 
 use crate::array::{Array, size};
-use crate::cpu::{Machine, Plan, zeros};
-use crate::{Batch, Error, Function};
+use crate::cpu::{self, zeros};
+use crate::program::Program;
+use crate::{Batch, Error, Function, Gpu, Port, gpu};
 
 /// The working memory for one thread's calls of a [`Function`].
 pub struct Runner<E> {
@@ -20,17 +21,37 @@ pub struct Runner<E> {
     crew: Vec<Self>,
 }
 
+/// What the runners of a compiled function share.
+pub(crate) enum Plan {
+    Cpu(Arc<cpu::Plan>),
+    Gpu(Arc<gpu::Plan>),
+}
+
+impl Plan {
+    pub fn new(program: &Program, ports: &[Port], gpu: Option<Gpu>) -> Self {
+        match gpu {
+            None => Self::Cpu(cpu::Plan::new(program, ports).into()),
+            Some(gpu) => Self::Gpu(gpu::Plan::new(gpu, program, ports).into()),
+        }
+    }
+}
+
 #[derive(Clone)]
 enum Engine {
-    Compiled(Machine),
+    Cpu(cpu::Machine),
+    Gpu(gpu::Machine),
     /// With the current value of each slow input.
     OpByOp(Device, Vec<Option<Tensor<2>>>),
 }
 
 impl<E: From<Error> + Display + 'static> Runner<E> {
-    pub(crate) fn compiled(function: Function<E>, plan: Arc<Plan>) -> Self {
+    pub(crate) fn compiled(function: Function<E>, plan: &Plan) -> Self {
         let slow = function.ports().iter().map(|port| port.slow.then(|| port.value())).collect();
-        Self::new(function, Engine::Compiled(Machine::new(plan, slow)))
+        let engine = match plan {
+            Plan::Cpu(plan) => Engine::Cpu(cpu::Machine::new(plan.clone(), slow)),
+            Plan::Gpu(plan) => Engine::Gpu(gpu::Machine::new(plan.clone(), slow)),
+        };
+        Self::new(function, engine)
     }
 
     pub(crate) fn op_by_op(function: Function<E>, device: &Device) -> Self {
@@ -57,13 +78,14 @@ impl<E: From<Error> + Display + 'static> Runner<E> {
         }
         self.crew.iter_mut().try_for_each(|runner| runner.set(index, value.clone()))?;
         match &mut self.engine {
-            Engine::Compiled(machine) => machine.set(index, value),
+            Engine::Cpu(machine) => machine.set(index, value),
+            Engine::Gpu(machine) => machine.set(index, value),
             Engine::OpByOp(device, slow) => slow[index] = Some(value.to_tensor(device)),
         }
         Ok(())
     }
 
-    /// Evaluates the function. When it is compiled, this allocates nothing.
+    /// Evaluates the function. When it is compiled for the CPU, this allocates nothing.
     ///
     /// `inputs` hold the hot inputs in order, row-major, and `outputs` receive the outputs. One
     /// slice may cover several neighbours, but none may be split between slices.
@@ -79,7 +101,8 @@ impl<E: From<Error> + Display + 'static> Runner<E> {
             return Err(mismatch().into());
         }
         let (device, slow) = match &mut self.engine {
-            Engine::Compiled(machine) => {
+            Engine::Gpu(machine) => return Ok(machine.run(inputs, outputs)?),
+            Engine::Cpu(machine) => {
                 return Ok(machine.run(inputs, outputs).ok_or_else(mismatch)?);
             }
             Engine::OpByOp(device, slow) => (device, slow),
@@ -145,6 +168,9 @@ impl<E: From<Error> + Display + Send + 'static> Runner<E> {
         if count == 0 || !found.iter().copied().eq(expected.iter().map(|&width| [count, width])) {
             let expected = format!("takes batches of one height, with widths {expected:?}");
             return Err(Error::Call { expected, found: format!("{found:?}") }.into());
+        }
+        if let Engine::Gpu(machine) = &mut self.engine {
+            return Ok(machine.batch(inputs, steps)?);
         }
         let inputs = inputs.iter().map(Batch::read).collect::<Result<Vec<_>, _>>()?;
         let mut outputs: Vec<_> = widths.iter().map(|width| zeros(count * width)).collect();

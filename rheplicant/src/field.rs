@@ -81,12 +81,12 @@ impl Field {
         }
     }
 
-    /// The same values on `device`.
+    /// The same values on `device`, in its [precision](device::precision).
     pub fn to_device(&self, device: &Device) -> Self {
         if self.tensor.device() == *device {
             self.clone()
         } else {
-            self.map(|x| x.to_device(device))
+            self.map(|x| device::moved(x, device))
         }
     }
 

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use super::kernel::{Action, Instruction, Kernel, Operand, SCRATCH};
 use super::plan::{LINE, Memory, Place};
-use super::schedule::{Group, Role, WIDE, role};
 use crate::array::{Shape, size};
 use crate::program::{Binary, Id, Op};
+use crate::schedule::{Group, Role, WIDE, role};
 
 /// Values in a tile. A handful of tiles must fit the first-level cache together.
 const TILE: usize = 768;

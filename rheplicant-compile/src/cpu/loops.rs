@@ -4,10 +4,15 @@
 //! are slow to start. The elementary functions are left to the compiler.
 #![expect(unsafe_code, reason = "vectors are read and written unaligned, without bounds checks")]
 
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
+
 use pulp::{Scalar, Simd};
 
-use super::elementary::{SINE_LIMIT, exp, ln, ln_1p, sine, tanh};
+use crate::number::elementary::{exp, ln, ln_1p, nearest, reduced_sine, sign, tanh};
 use crate::program::{Binary, Compare, Op, Unary};
+
+/// The largest argument that [`sine`] reduces accurately.
+const SINE_LIMIT: f64 = 1e9;
 
 /// An operand: one value for each element, or one for all.
 #[derive(Clone, Copy)]
@@ -141,9 +146,14 @@ pub(super) fn unary(op: Unary, out: &mut [f64], x: &[f64]) {
     }
 }
 
+/// `sin(x + quarter_turns pi / 2)`. The reduction is exact because a CPU's `mul_add` rounds once.
 #[inline(always)]
-fn sign(x: f64) -> f64 {
-    if x == 0.0 { 0.0 } else { x.signum() }
+fn sine(x: f64, quarter_turns: i64) -> f64 {
+    /// What `FRAC_PI_2` leaves out of pi / 2, in two parts.
+    const REST: [f64; 2] = [6.123233995736766e-17, -1.4973849048591698e-33];
+    let (k, quadrant) = nearest(x * FRAC_2_PI);
+    let r = k.mul_add(-REST[1], k.mul_add(-REST[0], k.mul_add(-FRAC_PI_2, x)));
+    reduced_sine(r, quadrant.wrapping_add(quarter_turns))
 }
 
 #[inline(always)]

@@ -8,8 +8,9 @@ use faer::{Accum, MatMut, MatRef, Par};
 
 use super::kernel::{Base, Buffers};
 use super::plan::{ARENA, LINE, Place, Plan, Step};
-use super::random::threefry;
+
 use crate::array::{Array, Shape, size};
+use crate::number::random::descend;
 use crate::program::Op;
 
 pub(crate) struct Machine {
@@ -176,9 +177,7 @@ unsafe fn run_whole(
             }
         }
         Op::Child(path) => {
-            let key =
-                path.iter().fold([x[0] as u32, x[1] as u32], |key, &child| threefry(key, child));
-            out.copy_from_slice(&key.map(f64::from));
+            out.copy_from_slice(&descend([x[0] as u32, x[1] as u32], path).map(f64::from));
         }
         Op::Transpose => {
             MatMut::from_row_major_slice_mut(out, height, width).copy_from(matrix(0).transpose())

@@ -1,16 +1,14 @@
 //! The CPU executor.
 //!
-//! `schedule` groups nodes into kernels, `plan` gives them memory and instructions, and `machine`
+//! `plan` gives the groups of a schedule memory and instructions, and `machine`
 //! runs them: each kernel makes one pass over its array in tiles that fit the first-level cache.
 
-mod elementary;
 mod encode;
 mod kernel;
 mod loops;
 mod machine;
 mod plan;
 pub(crate) mod random;
-mod schedule;
 
 pub(crate) use loops::scalar_result;
 pub(crate) use machine::{Machine, zeros};

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use super::encode::encode;
 use super::kernel::Kernel;
-use super::schedule::{Group, Role, Schedule, role};
 use crate::Port;
 use crate::array::{Array, Shape, size};
 use crate::program::{Id, Node, Op, Program};
+use crate::schedule::{Layout, SMALL, Schedule, Slot, WIDE, hot_nodes};
 
 /// Arrays start on cache lines, which hold this many values.
 pub(super) const LINE: usize = 8;
@@ -47,7 +47,9 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub fn new(program: &Program, ports: &[Port]) -> Self {
-        let Schedule { program, hot, groups } = Schedule::new(program, ports);
+        let schedule = Schedule::new(spread_slow_operands(program, ports), ports);
+        let layout = Layout::new(&schedule, LINE);
+        let Schedule { program, groups, .. } = schedule;
         let nodes = &program.nodes[..];
         let hot_ports = ports.iter().enumerate().filter(|(_, port)| !port.slow);
         let mut plan = Self {
@@ -62,16 +64,7 @@ impl Plan {
             arena_len: 0,
             scratch_len: 0,
         };
-        let mut memory = Memory { nodes, places: vec![None; nodes.len()] };
-        plan.place_leaves(&mut memory, 1 + ports.len() + program.outputs.len());
-        // A computed output is written straight to the caller's memory.
-        for (&id, &(buffer, _)) in program.outputs.iter().zip(&plan.outputs) {
-            let owner = memory.owner(id).0;
-            if hot[id] && size(nodes[owner].shape) == size(nodes[id].shape) {
-                memory.places[owner].get_or_insert(Place { buffer, offset: 0 });
-            }
-        }
-        plan.place_results(&mut memory, &groups, &program.outputs);
+        let memory = Memory { nodes, places: plan.place(nodes, &layout, ports.len()), layout };
         for (steps, groups) in plan.steps.iter_mut().zip(&groups) {
             for group in groups {
                 steps.push(match group.space {
@@ -101,74 +94,76 @@ impl Plan {
         plan
     }
 
-    fn place_leaves(&mut self, memory: &mut Memory, first_constant: usize) {
-        for (node, place) in memory.nodes.iter().zip(&mut memory.places) {
-            *place = match &node.op {
-                Op::Input(index) => Some(Place { buffer: 1 + index, offset: 0 }),
+    /// Finds each slot a buffer, or a place in the arena.
+    fn place(&mut self, nodes: &[Node], layout: &Layout, ports: usize) -> HashMap<Slot, Place> {
+        let whole = |buffer| Place { buffer, offset: 0 };
+        let mut places = HashMap::new();
+        places.extend((0..ports).map(|index| (Slot::Input(index), whole(1 + index))));
+        let outputs = self.outputs.iter().enumerate();
+        places.extend(
+            outputs.map(|(position, &(buffer, _))| (Slot::Output(position), whole(buffer))),
+        );
+        for (id, node) in nodes.iter().enumerate() {
+            let place = match &node.op {
                 Op::Constant(array) => {
                     self.constants.push(array.0.clone());
-                    Some(Place { buffer: first_constant + self.constants.len() - 1, offset: 0 })
+                    whole(ports + self.outputs.len() + self.constants.len())
                 }
                 Op::Scalar(bits) => {
                     self.scalars.push((self.scalars.len(), f64::from_bits(*bits)));
-                    Some(Place { buffer: ARENA, offset: self.scalars.len() - 1 })
+                    Place { buffer: ARENA, offset: self.scalars.len() - 1 }
                 }
-                _ => None,
+                _ => continue,
             };
+            places.insert(Slot::Leaf(id), place);
         }
         self.arena_len = self.scalars.len().next_multiple_of(LINE);
+        for (index, room) in layout.rooms.iter().enumerate() {
+            places.insert(Slot::Room(index), Place { buffer: ARENA, offset: self.arena_len });
+            self.arena_len += room.len;
+        }
+        places
     }
+}
 
-    /// Places the other stored nodes in the arena. A hot one gives up its room after its last use.
-    fn place_results(&mut self, memory: &mut Memory, groups: &[Vec<Group>; 2], outputs: &[Id]) {
-        let mut last_use = HashMap::new();
-        for (position, group) in groups[1].iter().enumerate() {
-            let read = group.nodes.iter().flat_map(|&id| &memory.nodes[id].args);
-            last_use.extend(read.chain(&group.stored).map(|&id| (memory.owner(id).0, position)));
-        }
-        last_use.extend(outputs.iter().map(|&id| (memory.owner(id).0, usize::MAX)));
-        // Each room's offset and length, and the last hot group that needs its contents.
-        let mut rooms: Vec<(usize, usize, usize)> = Vec::new();
-        let slow = groups[0].iter().map(|group| (None, group));
-        for (position, group) in slow.chain((0..).map(Some).zip(&groups[1])) {
-            for &id in &group.stored {
-                if memory.places[id].is_some() {
-                    continue;
-                }
-                let len = size(memory.nodes[id].shape).next_multiple_of(LINE);
-                let free = rooms
-                    .iter()
-                    .position(|&(_, room, until)| room == len && Some(until) < position);
-                let room = free.unwrap_or_else(|| {
-                    rooms.push((self.arena_len, len, 0));
-                    self.arena_len += len;
-                    rooms.len() - 1
-                });
-                rooms[room].2 = position.map_or(usize::MAX, |_| last_use[&id]);
-                memory.places[id] = Some(Place { buffer: ARENA, offset: rooms[room].0 });
+/// A tile of several rows must copy each broadcast operand. Where that operand is slow and the
+/// array small, an explicit broadcast lets the copy be made once.
+fn spread_slow_operands(program: &Program, ports: &[Port]) -> Program {
+    let (mut nodes, mut ids, hot) =
+        (Vec::<Node>::new(), Vec::<Id>::new(), hot_nodes(program, ports));
+    for (node, &is_hot) in program.nodes.iter().zip(&hot) {
+        let shape = node.shape;
+        let spreads = is_hot
+            && matches!(node.op, Op::Binary(_) | Op::Choose(_))
+            && shape[1] < WIDE
+            && size(shape) <= SMALL;
+        let renamed = |&arg: &Id| {
+            if !spreads || hot[arg] || [shape, [1, 1]].contains(&program.nodes[arg].shape) {
+                return ids[arg];
             }
-        }
+            let spread = Node { op: Op::Expand, args: vec![ids[arg]], shape };
+            nodes.iter().position(|other| *other == spread).unwrap_or_else(|| {
+                nodes.push(spread);
+                nodes.len() - 1
+            })
+        };
+        let args = node.args.iter().map(renamed).collect();
+        ids.push(nodes.len());
+        nodes.push(Node { args, ..node.clone() });
     }
+    Program { nodes, outputs: program.outputs.iter().map(|&id| ids[id]).collect() }
 }
 
 pub(super) struct Memory<'a> {
     pub nodes: &'a [Node],
-    places: Vec<Option<Place>>,
+    layout: Layout,
+    places: HashMap<Slot, Place>,
 }
 
 impl Memory<'_> {
-    /// The node whose memory holds `id`, and the offset in it.
-    fn owner(&self, mut id: Id) -> (Id, usize) {
-        let mut offset = 0;
-        while let Role::Alias(skip) = role(self.nodes, id) {
-            (id, offset) = (self.nodes[id].args[0], offset + skip);
-        }
-        (id, offset)
-    }
-
     pub fn array(&self, id: Id) -> (Place, Shape) {
-        let (owner, skip) = self.owner(id);
-        let place = self.places[owner].expect("the schedule stores every node that is read");
+        let (slot, skip) = self.layout.place(id);
+        let place = self.places[&slot];
         (Place { offset: place.offset + skip, ..place }, self.nodes[id].shape)
     }
 }

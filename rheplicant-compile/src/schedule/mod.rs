@@ -1,18 +1,22 @@
 //! Decides which nodes are kept in memory, and groups the work into as few passes as it can.
 
+mod layout;
+
+pub(crate) use layout::{Layout, Slot};
+
 use crate::Port;
 use crate::array::{Shape, size};
 use crate::program::{Binary, Id, Node, Op, Program, Unary};
 
 /// Arrays up to this length stay in cache, so keeping one beats computing it again.
-const SMALL: usize = 1 << 14;
+pub(crate) const SMALL: usize = 1 << 14;
 /// A large array is computed again, not kept, if that takes at most this many simple operations.
 const CHEAP: u32 = 12;
 /// With fewer columns than this, a tile spans several rows.
-pub(super) const WIDE: usize = 224;
+pub(crate) const WIDE: usize = 224;
 
 /// One pass: a fused kernel over `space`, or a single node that cannot be fused.
-pub(super) struct Group {
+pub(crate) struct Group {
     pub space: Option<Shape>,
     /// The nodes computed, in order.
     pub nodes: Vec<Id>,
@@ -20,7 +24,7 @@ pub(super) struct Group {
     pub stored: Vec<Id>,
 }
 
-pub(super) struct Schedule {
+pub(crate) struct Schedule {
     pub program: Program,
     /// Whether a node depends on a hot input.
     pub hot: Vec<bool>,
@@ -29,7 +33,7 @@ pub(super) struct Schedule {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     /// In memory from the start.
     Leaf,
     /// Its argument's memory, from this offset.
@@ -43,7 +47,7 @@ pub(super) enum Role {
     Whole,
 }
 
-pub(super) fn role(nodes: &[Node], id: Id) -> Role {
+pub(crate) fn role(nodes: &[Node], id: Id) -> Role {
     let node = &nodes[id];
     match &node.op {
         Op::Input(_) | Op::Constant(_) | Op::Scalar(_) => Role::Leaf,
@@ -61,6 +65,15 @@ pub(super) fn role(nodes: &[Node], id: Id) -> Role {
     }
 }
 
+/// The node whose memory holds `id`, and the offset in it.
+pub(crate) fn owner(nodes: &[Node], mut id: Id) -> (Id, usize) {
+    let mut offset = 0;
+    while let Role::Alias(skip) = role(nodes, id) {
+        (id, offset) = (nodes[id].args[0], offset + skip);
+    }
+    (id, offset)
+}
+
 fn cost(op: &Op) -> u32 {
     match op {
         Op::Binary(Binary::Add | Binary::Sub | Binary::Mul) | Op::Choose(_) => 1,
@@ -71,8 +84,8 @@ fn cost(op: &Op) -> u32 {
 }
 
 impl Schedule {
-    pub fn new(program: &Program, ports: &[Port]) -> Self {
-        let (program, hot) = spread_slow_operands(program, ports);
+    pub fn new(program: Program, ports: &[Port]) -> Self {
+        let hot = hot_nodes(&program, ports);
         let mut scheduler = Scheduler::new(&program, &hot);
         let first_hot = scheduler.phase(false);
         scheduler.phase(true);
@@ -82,37 +95,13 @@ impl Schedule {
     }
 }
 
-/// A tile of several rows must copy each broadcast operand. Where that operand is slow and the
-/// array small, an explicit broadcast lets the copy be made once. Also finds the hot nodes.
-fn spread_slow_operands(program: &Program, ports: &[Port]) -> (Program, Vec<bool>) {
-    let (mut nodes, mut hot, mut ids) = (Vec::<Node>::new(), Vec::<bool>::new(), Vec::<Id>::new());
-    for node in &program.nodes {
-        let mut node =
-            Node { args: node.args.iter().map(|&arg| ids[arg]).collect(), ..node.clone() };
-        let is_hot = matches!(node.op, Op::Input(i) if !ports[i].slow)
-            || node.args.iter().any(|&arg| hot[arg]);
-        let shape = node.shape;
-        if is_hot
-            && matches!(node.op, Op::Binary(_) | Op::Choose(_))
-            && shape[1] < WIDE
-            && size(shape) <= SMALL
-        {
-            for arg in &mut node.args {
-                if !hot[*arg] && ![shape, [1, 1]].contains(&nodes[*arg].shape) {
-                    let spread = Node { op: Op::Expand, args: vec![*arg], shape };
-                    *arg = nodes.iter().position(|other| *other == spread).unwrap_or_else(|| {
-                        nodes.push(spread);
-                        hot.push(false);
-                        nodes.len() - 1
-                    });
-                }
-            }
-        }
-        ids.push(nodes.len());
-        nodes.push(node);
-        hot.push(is_hot);
-    }
-    (Program { nodes, outputs: program.outputs.iter().map(|&id| ids[id]).collect() }, hot)
+/// Whether each node depends on a hot input.
+pub(crate) fn hot_nodes(program: &Program, ports: &[Port]) -> Vec<bool> {
+    program.nodes.iter().fold(Vec::new(), |mut hot, node| {
+        let is_input = matches!(node.op, Op::Input(index) if !ports[index].slow);
+        hot.push(is_input || node.args.iter().any(|&arg| hot[arg]));
+        hot
+    })
 }
 
 struct Scheduler<'a> {
