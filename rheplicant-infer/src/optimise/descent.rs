@@ -2,7 +2,7 @@
 
 use crate::error::require;
 use crate::target::{Point, dot, largest};
-use crate::{Evaluator, Result};
+use crate::{Adam, Evaluator, Result};
 
 /// How a gradient becomes a step.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
@@ -21,7 +21,10 @@ pub enum Rule {
 
 impl Rule {
     /// Adam with its usual constants.
-    pub const ADAM: Self = Self::Adam { betas: [0.9, 0.999], epsilon: 1e-8 };
+    pub const ADAM: Self = {
+        let Adam { betas, epsilon, .. } = Adam::new(1.0);
+        Self::Adam { betas, epsilon }
+    };
 }
 
 /// A fixed number of first-order steps.
@@ -48,19 +51,17 @@ impl Default for Descent {
 
 impl Descent {
     pub(crate) fn check(&self) -> Result<()> {
-        require(
-            self.rate > 0.0 && self.rate.is_finite(),
-            "the learning rate",
-            self.rate,
-            "finite and above zero",
-        )?;
+        self.adam().check()?;
         require(self.steps > 0, "the number of steps", self.steps, "at least 1")?;
         self.clip
-            .map_or(Ok(()), |clip| require(clip > 0.0, "the gradient clip", clip, "above zero"))?;
-        let Rule::Adam { betas, .. } = self.rule else { return Ok(()) };
-        betas.into_iter().try_for_each(|beta| {
-            require((0.0..1.0).contains(&beta), "a beta of Adam", beta, "at least 0 and under 1")
-        })
+            .map_or(Ok(()), |clip| require(clip > 0.0, "the gradient clip", clip, "above zero"))
+    }
+
+    fn adam(&self) -> Adam {
+        match self.rule {
+            Rule::Plain => Adam::new(self.rate),
+            Rule::Adam { betas, epsilon } => Adam { betas, epsilon, ..Adam::new(self.rate) },
+        }
     }
 
     /// Returns the point reached, and the value before each step.
@@ -70,25 +71,20 @@ impl Descent {
         mut point: Point,
     ) -> Result<(Point, Vec<f64>)> {
         let (mut best, mut best_step, mut values) = (point.clone(), 0, Vec::new());
-        let mut moments = vec![[0.0; 2]; point.x.len()];
+        let (adam, mut moments) = (self.adam(), vec![[0.0; 2]; point.x.len()]);
         for step in 1..=self.steps {
             values.push(point.value);
             let norm = dot(&point.gradient, &point.gradient).sqrt();
             let scale = self.clip.map_or(1.0, |clip| (clip / norm).min(1.0));
-            for ((x, gradient), [mean, square]) in
+            let gains = adam.gains((step - 1) as f64);
+            for ((x, gradient), moments) in
                 point.x.iter_mut().zip(&point.gradient).zip(&mut moments)
             {
-                let g = gradient * scale;
-                *x += self.rate
-                    * match self.rule {
-                        Rule::Plain => g,
-                        Rule::Adam { betas, epsilon } => {
-                            *mean = betas[0] * *mean + (1.0 - betas[0]) * g;
-                            *square = betas[1] * *square + (1.0 - betas[1]) * g * g;
-                            let [first, second] = betas.map(|beta| 1.0 - beta.powf(step as f64));
-                            *mean / first / ((*square / second).sqrt() + epsilon)
-                        }
-                    };
+                let mut change = self.rate * gradient * scale;
+                if self.rule != Rule::Plain {
+                    (change, *moments) = adam.change(gradient * scale, *moments, gains);
+                }
+                *x += change;
             }
             point.update(evaluator)?;
             if point.value > best.value {
