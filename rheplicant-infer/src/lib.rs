@@ -50,7 +50,7 @@ pub use engines::{Auto, Block, BlockEngine, Collapsed, Engine, Exact, Laplace, P
 pub use error::{Error, Result};
 pub use latent::{Latent, Site, Values};
 pub use linear::{Cg, Factor, Gaussian, Gls, LinearBlock, LinearOperator, Reweighted};
-pub use model::{Density, Fit, Model, ModelBuilder};
+pub use model::{BatchDensity, Density, Fit, Model, ModelBuilder};
 pub use noise::NoiseModel;
 pub use nuts::{Metric, Nuts, Start};
 pub use optimise::{Adam, Descent, Map, Optimum, Polish, Rule};

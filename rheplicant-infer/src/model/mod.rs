@@ -1,5 +1,6 @@
 //! A twin, its latents and its data: one joint density.
 
+mod batched;
 mod builder;
 mod conjugacy;
 mod jeffreys;
@@ -13,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use rheplicant::{AnyOperator, Array, Operator, State};
 
+pub use batched::BatchDensity;
 pub use builder::ModelBuilder;
 pub(crate) use joint::Joint;
 pub(crate) use target::View;
@@ -38,6 +40,7 @@ pub(crate) struct Cache {
     physical: Lazy,
     /// The gradient in standard coordinates, without and with their Jacobian.
     standard_density: [Lazy; 2],
+    flat_density: Lazy,
     physical_density: Lazy,
     score: Lazy,
     precision: Lazy,
