@@ -4,13 +4,15 @@
 //!
 //! The work and the fields are those of `peers/time_reference.py`. `first_s` is the first result,
 //! with all tracing and compiling; `warm_s` is the median after it; `peak_mib` is the most memory
-//! that the process held.
+//! that the process held. `RHEPLICANT_DEVICE=gpu` selects the GPU, and needs `--features wgpu`.
 
 use std::f64::consts::{PI, TAU};
 use std::hint::black_box;
 use std::time::Instant;
 
-use rheplicant::{Array, Assembly, At, Grid, Key, Simulator, State, linspace, var};
+use rheplicant::{
+    Array, Assembly, At, Batch, Execution, Grid, Key, Simulator, State, device, linspace, var,
+};
 use rheplicant_infer::{Auto, Cg, Engine, Model, NoiseModel, Nuts, Prior, Target, Values};
 use rheplicant_radio::{
     Adc, AntennaLoss, Bandpass, BeamSpill, CalLoad, Foreground, Gain, Gamma, GlobalSignal, Noise,
@@ -32,7 +34,23 @@ const POSITIONS: [(&str, f64, f64, f64, f64); 7] = [
     ("load_150", 150.0, 200.0, 0.25, 0.99),
 ];
 
+/// The members of the batches that are timed.
+const BATCH: usize = 4096;
+
+fn device_name() -> String {
+    std::env::var("RHEPLICANT_DEVICE").unwrap_or("cpu".into())
+}
+
+fn execution() -> Result<Execution> {
+    match &*device_name() {
+        "cpu" => Ok(Execution::Compiled),
+        "gpu" => Ok(device::gpu()?),
+        other => Err(format!("RHEPLICANT_DEVICE is `{other}`; it must be cpu or gpu").into()),
+    }
+}
+
 struct Tour {
+    execution: Execution,
     twin: Assembly,
     state: State,
 }
@@ -71,15 +89,24 @@ impl Tour {
         let loads =
             positions[1..].iter().map(|position| CalLoad::new(position.0, position.1).into());
         let state = State::new(&grid).cycle(positions.iter().map(|position| position.0));
-        Ok(Self { twin: assemble(stages.into_iter().chain(loads))?, state })
+        Ok(Self {
+            twin: assemble(stages.into_iter().chain(loads))?,
+            state,
+            execution: execution()?,
+        })
+    }
+
+    fn simulator(&self) -> Result<Simulator> {
+        Ok(Simulator::with_execution(&self.twin, &self.state, &self.execution)?)
     }
 
     fn observe(&self) -> Result<Array> {
-        Ok(Simulator::new(&self.twin, &self.state)?.run(Key::new(1))?)
+        Ok(self.simulator()?.run(Key::new(1))?)
     }
 
     fn model(&self, observed: &Array, waves: bool, foreground: bool) -> Result<Model> {
         let mut model = Model::builder(self.twin.without("noise")?, &self.state)
+            .execution(self.execution.clone())
             .observe(observed.clone(), NoiseModel::homoscedastic(0.5));
         for name in WAVES.into_iter().filter(|_| waves) {
             model = model
@@ -110,12 +137,28 @@ fn clock(start: Instant, repeats: usize, mut job: impl FnMut() -> Result<()>) ->
     Ok(json!({ "first_s": first, "warm_s": runs[runs.len() / 2] / repeats as f64 }))
 }
 
-/// One noisy waterfall.
-fn forward(size: [usize; 2]) -> Result<Value> {
+/// Noisy waterfalls. They are checked to be finite and, like the peer's, left on the device.
+fn forward(size: [usize; 2], count: u64) -> Result<Value> {
     let (tour, start) = (Tour::new(size, 4)?, Instant::now());
-    let mut simulator = Simulator::new(&tour.twin, &tour.state)?;
+    let mut simulator = tour.simulator()?;
+    let keys: Vec<_> = (1..=count).map(Key::new).collect();
     clock(start, 1, || {
-        drop(black_box(simulator.run(Key::new(1))?));
+        drop(black_box(simulator.run_batch(&keys)?));
+        Ok(())
+    })
+}
+
+/// `gradient` at a batch of points, which like the peer's stay on the device with the gradients.
+/// The log posteriors are read back.
+fn gradients(size: [usize; 2]) -> Result<Value> {
+    let tour = Tour::new(size, 4)?;
+    let (observed, start) = (tour.observe()?, Instant::now());
+    let model = tour.model(&observed, true, true)?;
+    let (mut density, mut stream) = (model.batch_density()?, Key::new(2).stream());
+    let points = Array::from_fn([BATCH, model.target().dim()], |_, _| 0.01 * stream.normal());
+    let points = Batch::from(points).moved(&tour.execution)?;
+    clock(start, 1, || {
+        drop(black_box(density.evaluate(&points)?[0].read()?));
         Ok(())
     })
 }
@@ -188,7 +231,7 @@ fn peak_mib() -> Option<f64> {
 }
 
 fn main() -> Result<()> {
-    let usage = "usage: workloads forward|gradient|draws|nuts|joint [N_TIME N_FREQ]";
+    let usage = "usage: workloads forward|forward_batch|gradient|gradient_batch|draws|nuts|joint [N_TIME N_FREQ]";
     // Cargo adds `--bench` to the arguments.
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
     let (workload, size) = match &args[..] {
@@ -199,14 +242,16 @@ fn main() -> Result<()> {
     };
     let nuts = Nuts { warmup: Some(1000), ..Nuts::default() };
     let times = match workload {
-        "forward" => forward(size),
+        "forward" => forward(size, 1),
+        "forward_batch" => forward(size, BATCH as u64),
+        "gradient_batch" => gradients(size),
         "gradient" => gradient(size),
         "draws" => draws(size),
         "nuts" => sample(size, 4, false, &nuts),
         "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),
         _ => Err(usage.into()),
     }?;
-    let mut line = json!({ "workload": workload, "size": size, "device": "cpu" });
+    let mut line = json!({ "workload": workload, "size": size, "device": device_name(), "adapter": execution()?.to_string() });
     times.as_object().into_iter().flatten().for_each(|(key, value)| line[key] = value.clone());
     line["peak_mib"] = peak_mib().into();
     println!("{line}");

@@ -62,6 +62,12 @@ pub fn moved<const D: usize>(tensor: Tensor<D>, device: &Device) -> Tensor<D> {
     }
 }
 
+/// `tensor` in the [`precision`] of the device that it is on.
+pub fn settled<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
+    let precision = precision(&tensor.device());
+    cast(tensor, precision)
+}
+
 /// A cast that leaves a parameter a leaf if it changes nothing.
 fn cast<const D: usize>(tensor: Tensor<D>, precision: FloatDType) -> Tensor<D> {
     if tensor.dtype() == precision.into() { tensor } else { tensor.cast(precision) }

@@ -233,6 +233,7 @@ functions! {
 /// An axis of length 1 stands for the whole grid.
 impl From<Tensor<2>> for Field {
     fn from(tensor: Tensor<2>) -> Self {
+        let tensor = if tensor.dtype() == DType::F64 { device::settled(tensor) } else { tensor };
         Self { spans: tensor.dims().map(|len| len != 1), tensor }
     }
 }

@@ -46,7 +46,7 @@ pub use operator::{
     AnyOperator, Lambda, Named, NoiseLaw, Operator, Pipeline, Precedence, Select, Snapshot, Sum,
 };
 pub use parameter::{Parameter, Varies};
-pub use rheplicant_compile::{Array, Batch, Execution, Key, Shape, Stream, device, math};
+pub use rheplicant_compile::{Array, Batch, Execution, Gpu, Key, Shape, Stream, device, math};
 pub use simulator::Simulator;
 pub use state::{Aux, Label, State};
 pub use switch::Switch;

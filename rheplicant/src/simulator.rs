@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rheplicant_compile::{Function, Port, Runner};
 
-use crate::{AnyOperator, Array, Error, Execution, Key, Operator, Result, State};
+use crate::{AnyOperator, Array, Batch, Error, Execution, Key, Operator, Result, Shape, State};
 
 /// Simulates waterfalls from a twin. It gives the numbers of [`Operator::forward`], much faster.
 pub struct Simulator {
@@ -46,8 +46,40 @@ impl Simulator {
     pub fn run(&mut self, key: Key) -> Result<Array> {
         let mut outputs = self.runner.evaluate(&[&key.to_values()])?;
         if !outputs[1].at(0, 0).is_finite() {
-            self.state.clone().with_key(Some(key)).diagnose(&self.twin)?;
+            self.explain(key, &outputs[0])?;
         }
         Ok(outputs.swap_remove(0))
+    }
+
+    /// One waterfall for each key, as the rows of a batch. On a GPU they are simulated together,
+    /// and stay there until they are read.
+    pub fn run_batch(&mut self, keys: &[Key]) -> Result<Batch> {
+        let words =
+            Array::new([keys.len(), 2], keys.iter().flat_map(|key| key.to_values()).collect())?;
+        let mut outputs = self.runner.map(&[words.into()])?;
+        for (&key, sum) in keys.iter().zip(outputs[1].read()?.values()) {
+            if !sum.is_finite() {
+                self.run(key)?;
+            }
+        }
+        Ok(outputs.swap_remove(0))
+    }
+
+    /// The samples and channels of a waterfall.
+    pub fn shape(&self) -> Shape {
+        self.function.outputs()[0]
+    }
+
+    fn explain(&self, key: Key, waterfall: &Array) -> Result<()> {
+        self.state.clone().with_key(Some(key)).diagnose(&self.twin)?;
+        // Float32 can overflow where no stage does in float64.
+        let (values, channels) = (waterfall.values(), waterfall.shape()[1]);
+        values.iter().position(|value| !value.is_finite()).map_or(Ok(()), |cell| {
+            Err(Error::NotFinite {
+                value: values[cell],
+                sample: cell / channels,
+                channel: cell % channels,
+            })
+        })
     }
 }

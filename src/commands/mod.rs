@@ -49,14 +49,26 @@ struct Fitting {
 enum Device {
     /// Compiled, on all cores
     Cpu,
-    /// Not available in this version
+    /// Compiled, on a Vulkan GPU
     Gpu,
+    /// Op by op on any GPU, in float32: for `simulate` only
+    GpuF32,
     /// Op by op on Burn's ndarray backend, for cross-checks
     Ndarray,
 }
 
 impl Input {
+    /// The experiment file, for a command that fits or checks a model.
     fn document(&self) -> Result<Item> {
+        if let Device::GpuF32 = self.device {
+            return Err(Failure::new(
+                "--device gpu-f32 is only for `simulate`, since float32 cannot hold millikelvins under thousands of kelvin; use --device gpu or --device cpu",
+            ));
+        }
+        self.read()
+    }
+
+    fn read(&self) -> Result<Item> {
         let mut document = Item::read(&self.file)?;
         self.set.iter().try_for_each(|setting| document.set("--set", setting))?;
         Ok(document)
@@ -72,9 +84,8 @@ impl Input {
         let execution = match self.device {
             Device::Cpu => Execution::Compiled,
             Device::Ndarray => Execution::OpByOp(device::ndarray().map_err(Failure::new)?),
-            Device::Gpu => {
-                return Err(Failure::new("this version cannot run on a GPU; use --device cpu"));
-            }
+            Device::Gpu => device::gpu().map_err(Failure::new)?,
+            Device::GpuF32 => Execution::OpByOp(device::gpu_f32().map_err(Failure::new)?),
         };
         Experiment::new(document, data, self.seed, execution)
     }

@@ -52,9 +52,11 @@ impl Run {
         }
         posterior.notes.extend(experiment.notes());
         let summary = posterior.summary();
-        say(format_args!("{}\n\n{summary}", experiment.describe_data()));
+        let device = experiment.device(model.fallback());
+        say(format_args!("{}\nDevice: {device}\n\n{summary}", experiment.describe_data()));
         let (truth, mut settings) = (experiment.truth()?, choice.settings);
         settings["seed"] = experiment.seed.into();
+        settings["device"] = device.into();
         let mut json = summary_json(&posterior, &summary, &truth, sensitivity.as_ref());
         json["settings"] = settings.clone();
         let page =

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
+use rheplicant::Array;
 use rheplicant_infer::Progress;
 use rheplicant_plot::add_night;
 use rheplicant_radio::RECEIVER_INPUT;
@@ -13,6 +14,9 @@ use crate::failure::{Failure, Result};
 use crate::output::{Destination, say};
 use crate::pages::{self, REPORT};
 use crate::progress::Bar;
+
+/// Nights are simulated together up to about this many cells.
+const BATCH_CELLS: usize = 1 << 23;
 
 #[derive(Args)]
 pub struct Simulate {
@@ -35,23 +39,29 @@ fn is_result(name: &str) -> bool {
 
 impl Simulate {
     pub fn execute(self) -> Result<ExitCode> {
-        let experiment = self.input.load(self.input.document()?, None)?;
+        let experiment = self.input.load(self.input.read()?, None)?;
         let (mut simulator, grid) = (experiment.simulator()?, experiment.state.grid());
         let output = self.destination.open(&self.input.file, is_result)?;
         output.publish(|folder| {
             let bar = Bar::new();
             bar.begin("simulating", self.count as usize);
-            for night in 0..self.count {
-                let waterfall = simulator
-                    .run(experiment.night_key(night))
-                    .map_err(|error| experiment.locate(error.into()))?;
+            let shape = simulator.shape();
+let (size, mut batch) = ((BATCH_CELLS / (shape[0] * shape[1])).max(1), Array::default());
+for night in 0..self.count {
+    let row = night as usize % size;
+    if row == 0 {
+        let keys: Vec<_> = (night..self.count).take(size).map(|night| experiment.night_key(night)).collect();
+        let nights = simulator.run_batch(&keys).and_then(|nights| Ok(nights.read()?));
+        batch = nights.map_err(|error| experiment.locate(error.into()))?;
+    }
                 let name = if self.count == 1 {
                     "waterfall.npy".into()
                 } else {
                     format!("waterfall-{night:05}.npy")
                 };
-                npy::write(&folder.join(name), &waterfall.shape(), waterfall.values())?;
+                npy::write(&folder.join(name), &shape, batch.row_values(row))?;
                 if night == 0 {
+let waterfall = Array::new(shape, batch.row_values(0).to_vec()).map_err(Failure::new)?;
                     let page = pages::start(&experiment, "Simulation").paragraph(&format!(
                         "Nights simulated: {}. This is the first.",
                         self.count
@@ -59,7 +69,7 @@ impl Simulate {
                     let page = add_night(page, &experiment.state, &waterfall, &experiment.units())
                         .map_err(Failure::new)?;
                     let settings =
-                        serde_json::json!({ "seed": experiment.seed, "count": self.count });
+                        serde_json::json!({ "seed": experiment.seed, "count": self.count, "device": experiment.device(simulator.fallback()) });
                     pages::finish(page, &experiment, &settings, folder)?;
                 }
                 bar.advance();
@@ -76,9 +86,10 @@ impl Simulate {
         })?;
         let ([samples, channels], plural) = (grid.shape(), if self.count == 1 { "" } else { "s" });
         say(format_args!(
-            "Wrote {} waterfall{plural} of {samples} x {channels} to {}",
+            "Wrote {} waterfall{plural} of {samples} x {channels} to {}\nDevice: {}",
             self.count,
-            output.folder().display()
+            output.folder().display(),
+            experiment.device(simulator.fallback())
         ));
         Ok(ExitCode::SUCCESS)
     }

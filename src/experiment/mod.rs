@@ -83,6 +83,13 @@ impl Experiment {
             .map_err(|error| self.locate(error.into()))
     }
 
+    /// The device that does the work. A twin that has a `fallback` runs on the CPU.
+    pub fn device(&self, fallback: Option<&str>) -> String {
+        fallback.map_or(self.execution.to_string(), |_| {
+            Execution::OpByOp(rheplicant::device::cpu()).to_string()
+        })
+    }
+
     pub fn has_latents(&self) -> bool {
         self.document.get("latents").is_some()
     }

@@ -1,16 +1,26 @@
 //! The exact Gaussian posterior of latents that are linear and have normal priors.
 
-use rheplicant::Array;
+use std::sync::Arc;
+
+use rheplicant::{Array, Field};
 use rheplicant_compile::Linearity;
 
-use super::cg::{Preconditioner, System};
-use super::{Cg, Conditional};
+use super::Cg;
+use super::cg::Preconditioner;
+use super::jacobian::{Triangles, set_point};
+use super::system::System;
 use crate::latent::by_name;
-use crate::target::{dot, largest};
+use crate::model::Lazy;
+use crate::target::dot;
 use crate::{Driver, Error, Function, Model, Result, Runner, Site, Values};
 
 /// A clamp that moves no residual by this many standard deviations has not been reached.
 const DEPARTURE: f64 = 1e-3;
+
+/// Draws that need solves are made in batches of about this many cells in all, and of at most this
+/// many unknowns.
+const BATCH_CELLS: usize = 1 << 27;
+const BATCH_UNKNOWNS: usize = 1 << 22;
 
 /// A group of latents whose posterior, given the others, is exactly Gaussian.
 #[derive(Clone)]
@@ -26,6 +36,9 @@ pub struct LinearBlock {
     /// Whether linearity is known to hold everywhere.
     proven: bool,
     pub(super) system: System,
+    pub(super) triangles: Triangles,
+    /// [`departures`](Self::departures), counted.
+    counter: Arc<Lazy>,
 }
 
 impl Model {
@@ -52,6 +65,8 @@ impl LinearBlock {
                 .linearity(0, block)
                 .is_some_and(|kind| kind <= Linearity::Affine),
             system: System::new(model, block, &misfit, &forward)?,
+            triangles: Triangles::default(),
+            counter: Arc::default(),
             misfit,
             forward,
         })
@@ -87,13 +102,32 @@ impl LinearBlock {
             iterations,
             error,
         };
-        gaussian.check_linear(
-            &mut conditional,
-            &mut None,
-            &gaussian.point,
-            "at the posterior mean",
-        )?;
+        gaussian.check_linear(&mut None, &gaussian.point, "at the posterior mean")?;
         Ok(gaussian)
+    }
+
+    /// From an anchor and the precision, which are slow, and a point: 1 in each cell where the real
+    /// misfit leaves the one linearised at the anchor, or the number of such cells.
+    fn departures(&self, counted: bool) -> Result<Function> {
+        let (real, count) = (self.model.misfit()?.clone(), self.model.sites().len());
+        let (linear, forward, members) =
+            (self.misfit.clone(), self.forward.clone(), self.members.clone());
+        let ports = [&forward.ports()[..=count], &real.ports()[..count]].concat();
+        Ok(Function::new(ports, &real.execution(), move |inputs, device| {
+            let (anchor, point) = inputs.split_at(count + 1);
+            let steps = members.iter().map(|&index| point[index].clone() - anchor[index].clone());
+            let call = |function: &Function, inputs: &[_]| {
+                function.call(inputs, device).map(|mut outputs| Field::from(outputs.swap_remove(0)))
+            };
+            let change = call(&forward, &anchor.iter().cloned().chain(steps).collect::<Vec<_>>())?;
+            let (base, found) =
+                (call(&linear, anchor)?, call(&real, &[point, &anchor[count..]].concat())?);
+            let allowed = base.abs() * 1e-9 + DEPARTURE;
+            let departs = (found - base - change).abs().zip(&allowed, |gap, allowed| {
+                gap.ones_like().mask_fill(gap.lower_equal(allowed), 0.0)
+            });
+            Ok(vec![if counted { departs.sum() } else { departs }.tensor()])
+        })?)
     }
 
     pub(super) fn own(&self, point: &[f64]) -> Vec<f64> {
@@ -159,28 +193,43 @@ impl Gaussian {
 
     /// Independent draws, one in each row.
     pub fn draws(&self, count: usize, driver: impl Into<Driver>) -> Result<Array> {
-        let (block, checks) =
-            (&self.block, ((1 << 22) / self.block.model.data().values().len()).max(2));
-        let start = || {
-            let mut conditional = block.conditional(&self.settings);
-            conditional.move_to(&self.anchor, &self.precision)?;
-            Ok((conditional, None, block.model.physical()?.runner()))
-        };
-        let rows = driver.into().batches(
-            "drawing",
-            count,
-            start,
-            |(conditional, checker, physical), index, key| {
-                let (mut point, mut values) = (self.point.clone(), vec![0.0; self.point.len()]);
-                conditional.scatter(&mut point, &self.guide, key)?;
-                if index.is_multiple_of(count.div_ceil(checks)) {
-                    self.check_linear(conditional, checker, &point, "within the posterior")?;
-                }
-                physical.run(&[&point], &mut [&mut values])?;
-                Ok(block.own(&values))
-            },
-        )?;
-        Ok(Array::new([count, block.positions.len()], rows.into_iter().flatten().collect())?)
+        let (block, driver) = (&self.block, driver.into());
+        let (dim, checks) =
+            (block.positions.len(), ((1 << 22) / block.model.data().values().len()).max(2));
+        let solved = if self.guide.exact { Vec::new() } else { self.solve_draws(count, &driver)? };
+        let start = || Ok((None, block.model.physical()?.runner()));
+        let rows = driver.batches("drawing", count, start, |(counter, physical), index, key| {
+            let (mut point, mut values) = (self.point.clone(), vec![0.0; self.point.len()]);
+            let mut own = block.own(&point);
+            if self.guide.exact {
+                self.guide.scatter(&mut own, key);
+            } else {
+                own.copy_from_slice(&solved[index * dim..][..dim]);
+            }
+            block.place(&own, &mut point);
+            if index.is_multiple_of(count.div_ceil(checks)) {
+                self.check_linear(counter, &point, "within the posterior")?;
+            }
+            physical.run(&[&point], &mut [&mut values])?;
+            Ok(block.own(&values))
+        })?;
+        Ok(Array::new([count, dim], rows.into_iter().flatten().collect())?)
+    }
+
+    /// The draws in standard coordinates, end to end, where there is no exact factor to make them.
+    fn solve_draws(&self, count: usize, driver: &Driver) -> Result<Vec<f64>> {
+        let (block, mut draws) = (&self.block, Vec::new());
+        let batch = (BATCH_CELLS / block.model.data().values().len()).max(16);
+        let batch = batch.min(BATCH_UNKNOWNS / block.positions.len()).max(1);
+        let mut conditional = block.conditional(&self.settings);
+        conditional.move_to(&self.anchor, &self.precision)?;
+        driver.begin("solving", count.div_ceil(batch));
+        let keys: Vec<_> = (0..count as u64).map(|index| driver.key().child(index)).collect();
+        for keys in keys.chunks(batch) {
+            draws.extend(conditional.perturbed(&self.point, &self.guide, keys)?);
+            driver.advance();
+        }
+        Ok(draws)
     }
 
     fn physical(&self, point: &[f64]) -> Result<Vec<f64>> {
@@ -198,41 +247,26 @@ impl Gaussian {
         Ok(widths.filter(|_| self.guide.exact).map(|widths| widths.concat()))
     }
 
-    /// Refuses if the real misfit at `point` leaves the linear one that was solved. `checker` keeps
-    /// the real misfit's runner, and the linear misfit at the anchor, from call to call.
-    fn check_linear(
-        &self,
-        conditional: &mut Conditional,
-        checker: &mut Option<(Runner, Array)>,
-        point: &[f64],
-        place: &str,
-    ) -> Result<()> {
+    /// Refuses if the real misfit at `point` leaves the linear one that was solved. `counter` keeps
+    /// a runner from call to call.
+    fn check_linear(&self, counter: &mut Option<Runner>, point: &[f64], place: &str) -> Result<()> {
         let (block, model) = (&self.block, &self.block.model);
-        let (real, base) = match checker {
+        let anchored = |function: &Function| {
+            let mut runner = function.runner();
+            set_point(&mut runner, model.sites(), &self.anchor, self.precision.clone())
+                .map(|()| runner)
+        };
+        let counter = match counter {
             _ if block.proven => return Ok(()),
-            Some(checker) => checker,
-            None => {
-                let mut real = model.misfit()?.runner();
-                real.set(model.sites().len(), self.precision.clone())?;
-                checker.insert((real, conditional.misfit(&self.anchor)?))
-            }
+            Some(counter) => counter,
+            None => counter.insert(anchored(block.counter.get(|| block.departures(true))?)?),
         };
-        let step: Vec<_> = block.positions.iter().map(|&at| point[at] - self.anchor[at]).collect();
-        let (change, found) =
-            (conditional.jacobian.apply(&step)?, real.evaluate(&[point])?.swap_remove(0));
-        let allowed = DEPARTURE + 1e-9 * largest(base.values());
-        let mut departures = found
-            .values()
-            .iter()
-            .zip(base.values())
-            .zip(change)
-            .map(|((real, base), change)| real - base - change);
-        let Some(cell) =
-            departures.position(|departure| departure.is_nan() || departure.abs() > allowed)
-        else {
+        if counter.evaluate(&[point])?[0].at(0, 0) == 0.0 {
             return Ok(());
-        };
-        let (sample, channel) = (cell / found.shape()[1], cell % found.shape()[1]);
+        }
+        let cells = anchored(&block.departures(false)?)?.evaluate(&[point])?.swap_remove(0);
+        let cell = cells.values().iter().position(|&departs| departs != 0.0).unwrap_or(0);
+        let (sample, channel) = (cell / cells.shape()[1], cell % cells.shape()[1]);
         Err(Error::Saturated {
             latents: model.names(&block.members),
             place: format!("{place}, at sample {sample}, channel {channel}"),

@@ -1,18 +1,19 @@
-//! Matrix-free preconditioned conjugate gradients, in Burn operations.
+//! Preconditioned conjugate gradients: the loop around the steps of a [`System`].
 //!
-//! In standard coordinates the system is `(I + A^T A) x = rhs`. No eigenvalue is below 1, so the
-//! norm of the residual bounds the error in posterior standard deviations.
+//! No eigenvalue of the system is below 1, so the norm of the residual bounds the error in posterior
+//! standard deviations.
 
-use burn::tensor::{Device, Tensor};
-use rheplicant::{Array, Field, Key};
-use rheplicant_compile::Port;
+use rheplicant::{Array, Batch, Key};
 
 use super::Factor;
 use super::jacobian::set_point;
+use super::system::System;
 use crate::error::require;
-use crate::latent::dimension;
-use crate::target::dot;
-use crate::{Error, Function, Model, Result, Runner, Site};
+use crate::target::{add_scaled, dot, largest};
+use crate::{Error, Result, Runner};
+
+/// The most iterations between two looks at the progress of a batch.
+const MAX_UNWATCHED: usize = 32;
 
 /// The settings of a linear solve. Errors are in posterior standard deviations.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -34,183 +35,104 @@ impl Default for Cg {
     }
 }
 
-/// The compiled parts of the solver for one block. Each takes the point and the precision as slow
-/// inputs, and flat vectors over the block as hot ones.
-#[derive(Clone)]
-pub(super) struct System {
-    model: Model,
-    block: Vec<usize>,
-    /// `x -> rhs - M x`.
-    residual: Function,
-    /// `key -> A^T e1`, with `e1` white noise on the grid.
-    noise: Function,
-    /// `(x, r, z, p, rz) -> (x, r, p, rz)`: one iteration, given the preconditioned residual `z`.
-    step: Function,
-}
-
-impl System {
-    /// `misfit` must be affine in the `block`, and `forward` its pushforward.
-    pub fn new(
-        model: &Model,
-        block: &[usize],
-        misfit: &Function,
-        forward: &Function,
-    ) -> Result<Self> {
-        let sites = model.packed(block);
-        let vector = Port::hot([1, dimension(&sites)]);
-        let slow = &forward.ports()[..model.sites().len() + 1];
-        let operator =
-            Operator { forward: forward.clone(), adjoint: misfit.pullback(block)?, sites };
-        let compile = |hot: Vec<Port>, body: Box<Body>| {
-            let (operator, count) = (operator.clone(), slow.len());
-            Function::new([slow, &hot].concat(), &model.joint.execution, move |inputs, device| {
-                Ok(body(&operator, &inputs[..count], &inputs[count..], device)?
-                    .iter()
-                    .map(Field::tensor)
-                    .collect())
-            })
-        };
-
-        let (misfit, members, grid) = (misfit.clone(), block.to_vec(), misfit.outputs()[0]);
-        let residual = compile(
-            vec![vector.clone()],
-            Box::new(move |a, point, x, device| {
-                let mut moved = point.to_vec();
-                members.iter().zip(a.split(&x[0])).for_each(|(&index, part)| moved[index] = part);
-                let misfit = misfit.call(&moved, device)?.swap_remove(0);
-                Ok(vec![-a.adjoint(point, misfit, device)? - Field::from(x[0].clone())])
-            }),
-        )?;
-        let noise = compile(
-            vec![Port::hot([1, 2])],
-            Box::new(move |a, point, key, device| {
-                Ok(vec![a.adjoint(
-                    point,
-                    Key::from_tensor(&key[0])?.normal(grid, device),
-                    device,
-                )?])
-            }),
-        )?;
-        let step = compile(
-            [vec![vector; 4], vec![Port::hot([1, 1])]].concat(),
-            Box::new(|a, point, state, device| {
-                let [x, r, z, p, last_rz] = std::array::from_fn(|i| Field::from(state[i].clone()));
-                let rz = (&r * &z).sum();
-                let p = z + &rz / last_rz * p;
-                let q = &p + a.adjoint(point, a.forward(point, &p.tensor(), device)?, device)?;
-                let length = &rz / (&p * &q).sum();
-                Ok(vec![x + &length * &p, r - length * q, p, rz])
-            }),
-        )?;
-        Ok(Self { model: model.clone(), block: block.to_vec(), residual, noise, step })
-    }
-
-    /// A solver, which must be told where the other latents are before it is used.
-    pub fn solver(&self) -> Solver<'_> {
-        Solver {
-            system: self,
-            residual: self.residual.runner(),
-            noise: self.noise.runner(),
-            step: self.step.runner(),
-        }
-    }
-}
-
-type Body = dyn Fn(&Operator, &[Tensor<2>], &[Tensor<2>], &Device) -> rheplicant::Result<Vec<Field>>
-    + Send
-    + Sync;
-
-/// `A` and its transpose, between flat vectors and the grid.
-#[derive(Clone)]
-struct Operator {
-    forward: Function,
-    adjoint: Function,
-    sites: Vec<Site>,
-}
-
-impl Operator {
-    fn split(&self, flat: &Tensor<2>) -> impl Iterator<Item = Tensor<2>> {
-        self.sites.iter().map(|site| {
-            flat.clone().narrow(1, site.range.start, site.range.len()).reshape(site.shape)
-        })
-    }
-
-    fn forward(
-        &self,
-        point: &[Tensor<2>],
-        x: &Tensor<2>,
-        device: &Device,
-    ) -> rheplicant::Result<Tensor<2>> {
-        let inputs: Vec<_> = point.iter().cloned().chain(self.split(x)).collect();
-        Ok(self.forward.call(&inputs, device)?.swap_remove(0))
-    }
-
-    fn adjoint(
-        &self,
-        point: &[Tensor<2>],
-        y: Tensor<2>,
-        device: &Device,
-    ) -> rheplicant::Result<Field> {
-        let parts =
-            self.adjoint.call(&[point, &[y]].concat(), device)?.into_iter().zip(&self.sites);
-        Ok(Tensor::cat(parts.map(|(part, site)| part.reshape([1, site.range.len()])).collect(), 1)
-            .into())
-    }
-}
-
 /// An approximation to the system's matrix.
 #[derive(Clone)]
 pub(super) struct Preconditioner {
     pub factor: Factor,
-    /// Whether it is the matrix itself.
+    /// Whether it is the matrix itself. Otherwise it is diagonal.
     pub exact: bool,
 }
 
+impl Preconditioner {
+    /// Writes the preconditioned residual to `z`, and returns a bound on the error.
+    fn apply(&self, r: &[f64], z: &mut [f64]) -> f64 {
+        z.copy_from_slice(r);
+        let weighted = self.factor.solve_both(z);
+        if self.exact { weighted } else { dot(r, r) }.sqrt()
+    }
+
+    /// Moves `x` from the mean to a draw. The factor must be exact.
+    pub fn scatter(&self, x: &mut [f64], key: Key) {
+        let mut noise = vec![0.0; x.len()];
+        key.stream().fill_normal(&mut noise);
+        self.factor.solve(&mut noise);
+        add_scaled(x, 1.0, &noise);
+    }
+}
+
+/// Solves for several right-hand sides at once. They lie end to end, as do the solutions.
 pub(super) struct Solver<'a> {
     system: &'a System,
     residual: Runner,
     noise: Runner,
     step: Runner,
+    sweep: Option<Runner>,
+    /// The point and the precision.
+    at: (Vec<f64>, Array),
 }
 
-impl Solver<'_> {
+impl<'a> Solver<'a> {
+    /// It must be told where the other latents are before it is used.
+    pub fn new(system: &'a System) -> Self {
+        Self {
+            system,
+            residual: system.residual.runner(),
+            noise: system.noise.runner(),
+            step: system.step.runner(),
+            sweep: None,
+            at: Default::default(),
+        }
+    }
+
     pub fn move_to(&mut self, point: &[f64], precision: &Array) -> Result<()> {
+        self.at = (point.to_vec(), precision.clone());
         let runners = [&mut self.residual, &mut self.noise, &mut self.step];
-        runners.into_iter().try_for_each(|runner| {
+        runners.into_iter().chain(&mut self.sweep).try_for_each(|runner| {
             set_point(runner, self.system.model.sites(), point, precision.clone())
         })
     }
 
-    /// The gradient of the Gaussian's log density.
-    pub fn gradient(&mut self, x: &[f64]) -> Result<Vec<f64>> {
-        Ok(self.residual.evaluate(&[x])?.swap_remove(0).into_values())
+    fn dim(&self) -> usize {
+        self.system.residual.outputs()[0][1]
     }
 
-    /// `A^T e1 + e2`. Added to the right-hand side, it turns the mean into a posterior draw.
-    pub fn perturbation(&mut self, key: Key) -> Result<Vec<f64>> {
-        let mut sum =
-            self.noise.evaluate(&[&key.child(0).to_values()])?.swap_remove(0).into_values();
-        let mut stream = key.child(1).stream();
-        sum.iter_mut().for_each(|value| *value += stream.normal());
-        Ok(sum)
+    fn rows(&self, values: &[f64]) -> Result<Batch> {
+        Ok(Array::new([values.len() / self.dim(), self.dim()], values.to_vec())?.into())
+    }
+
+    /// The gradient of the Gaussian's log density.
+    pub fn gradient(&mut self, x: &[f64]) -> Result<Vec<f64>> {
+        let rows = self.rows(x)?;
+        Ok(self.residual.map(&[rows])?.swap_remove(0).read()?.into_values())
+    }
+
+    /// `A^T e1 + e2` for each key. Added to the right-hand side, it turns the mean into a draw.
+    pub fn perturbations(&mut self, keys: &[Key]) -> Result<Vec<f64>> {
+        let words = keys.iter().flat_map(|key| key.child(0).to_values()).collect();
+        let words = Array::new([keys.len(), 2], words)?;
+        let mut sums = self.noise.map(&[words.into()])?.swap_remove(0).read()?.into_values();
+        let mut white = vec![0.0; self.dim()];
+        for (sum, key) in sums.chunks_mut(white.len()).zip(keys) {
+            key.child(1).stream().fill_normal(&mut white);
+            add_scaled(sum, 1.0, &white);
+        }
+        Ok(sums)
     }
 
     /// The matrix's diagonal, estimated from perturbations, whose covariance is the matrix.
-    pub fn jacobi(&mut self, dim: usize) -> Result<Preconditioner> {
-        const PROBES: u64 = 16;
-        let mut diagonal = vec![0.0; dim];
-        for probe in 0..PROBES {
-            diagonal
-                .iter_mut()
-                .zip(self.perturbation(Key::new(probe))?)
-                .for_each(|(sum, e)| *sum += e * e / PROBES as f64);
+    pub fn jacobi(&mut self) -> Result<Preconditioner> {
+        const PROBES: usize = 16;
+        let keys: [Key; PROBES] = std::array::from_fn(|probe| Key::new(probe as u64));
+        let mut diagonal = vec![0.0; self.dim()];
+        for probe in self.perturbations(&keys)?.chunks(self.dim()) {
+            diagonal.iter_mut().zip(probe).for_each(|(sum, e)| *sum += e * e / PROBES as f64);
         }
         diagonal.iter_mut().for_each(|value| *value = value.max(1.0));
         Ok(Preconditioner { factor: Factor::diagonal(&diagonal), exact: false })
     }
 
-    /// Moves `x` to the solution, with `extra` added to the right-hand side. Returns the number of
-    /// iterations, and a bound on the error.
+    /// Moves `x` to the solutions, with `extra` added to the right-hand sides. Returns the number of
+    /// iterations, and a bound on the largest error.
     pub fn solve(
         &mut self,
         x: &mut [f64],
@@ -225,37 +147,22 @@ impl Solver<'_> {
             settings.required,
             "above zero",
         )?;
-        let (n, mut iterations, mut previous) = (x.len(), 0, f64::INFINITY);
-        let (limit, goal) = (
-            settings.max_iterations.unwrap_or(100.max(10 * n)),
-            settings.tolerance.min(settings.required),
-        );
-        let (mut r, mut z, mut next) = (vec![0.0; n], vec![0.0; n], vec![0.0; 3 * n + 1]);
-        let precondition = |r: &[f64], z: &mut [f64]| {
-            z.copy_from_slice(r);
-            let weighted = guide.factor.solve_both(z);
-            if guide.exact { weighted } else { dot(r, r) }.sqrt()
-        };
+        let (n, mut iterations, mut previous) = (self.dim(), 0, f64::INFINITY);
+        let limit = settings.max_iterations.unwrap_or(100.max(10 * n));
+        let (goal, mut z) = (settings.tolerance.min(settings.required), vec![0.0; n]);
         // The recurrence drifts from the true residual, so each pass starts from the true one, and
         // only the true one can end the solve.
         let error = loop {
-            self.residual.run(&[x], &mut [&mut r])?;
-            crate::target::add_scaled(&mut r, 1.0, extra);
-            let mut error = precondition(&r, &mut z);
+            let mut r = self.gradient(x)?;
+            add_scaled(&mut r, 1.0, extra);
+            let error = largest(&r.chunks(n).map(|r| guide.apply(r, &mut z)).collect::<Vec<_>>());
             if error <= goal || iterations >= limit || !error.is_finite() || error > 0.5 * previous
             {
                 break error;
             }
             previous = error;
-            let (mut p, mut rz) = (vec![0.0; n], 1.0);
-            while error > goal && iterations < limit {
-                self.step.run(&[x, &r, &z, &p, &[rz]], &mut [&mut next])?;
-                [&mut *x, &mut r, &mut p]
-                    .into_iter()
-                    .zip(next.chunks(n))
-                    .for_each(|(old, new)| old.copy_from_slice(new));
-                (rz, error, iterations) = (next[3 * n], precondition(&r, &mut z), iterations + 1);
-            }
+            let pass = if guide.exact { Self::pass_by_factor } else { Self::pass_by_diagonal };
+            iterations += pass(self, x, &mut r, guide, goal, limit - iterations)?;
         };
         if error <= settings.required {
             return Ok((iterations, error));
@@ -270,5 +177,63 @@ impl Solver<'_> {
         };
         let latents = self.system.model.names(&self.system.block);
         Err(Error::NotConverged { latents, iterations, error, required: settings.required, remedy })
+    }
+
+    /// Iterates until the recurrence reaches `goal`, or `limit` times. Returns how many times. The
+    /// factor is on the host, and ends the pass in a step or two.
+    fn pass_by_factor(
+        &mut self,
+        x: &mut [f64],
+        r: &mut [f64],
+        guide: &Preconditioner,
+        goal: f64,
+        limit: usize,
+    ) -> Result<usize> {
+        let (n, mut most) = (self.dim(), 0);
+        let (mut z, mut next) = (vec![0.0; n], vec![0.0; 3 * n + 1]);
+        for (x, r) in x.chunks_mut(n).zip(r.chunks_mut(n)) {
+            let (mut p, mut rz, mut iterations) = (vec![0.0; n], 1.0, 0);
+            while guide.apply(r, &mut z) > goal && iterations < limit {
+                self.step.run(&[x, r, &z, &p, &[rz]], &mut [&mut next])?;
+                let olds = [&mut *x, &mut *r, &mut p].into_iter();
+                olds.zip(next.chunks(n)).for_each(|(old, new)| old.copy_from_slice(new));
+                (rz, iterations) = (next[3 * n], iterations + 1);
+            }
+            most = iterations.max(most);
+        }
+        Ok(most)
+    }
+
+    /// The same for a diagonal, which takes many steps. All solves advance together, and stay on
+    /// the model's device.
+    fn pass_by_diagonal(
+        &mut self,
+        x: &mut [f64],
+        r: &mut [f64],
+        guide: &Preconditioner,
+        goal: f64,
+        limit: usize,
+    ) -> Result<usize> {
+        let (sites, count) = (self.system.model.sites(), x.len() / self.dim());
+        let vectors = [self.rows(x)?, self.rows(r)?, self.rows(&vec![0.0; x.len()])?];
+        let numbers = [1.0, 0.0].map(|value| Array::full([count, 1], value).into());
+        let mut state = [&vectors[..], &numbers].concat();
+        let sweep = match &mut self.sweep {
+            Some(sweep) => sweep,
+            empty => {
+                let sweep = empty.insert(self.system.sweep()?.runner());
+                set_point(sweep, sites, &self.at.0, self.at.1.clone()).map(|()| sweep)?
+            }
+        };
+        sweep.set(sites.len() + 1, guide.factor.variances().into())?;
+        sweep.set(sites.len() + 2, goal.into())?;
+        let (mut asked, mut taken) = (0, 0);
+        while taken == asked && asked < limit {
+            let steps = (asked / 8).clamp(1, MAX_UNWATCHED).min(limit - asked);
+            state = sweep.iterate(&state, steps)?;
+            (asked, taken) = (asked + steps, largest(state[4].read()?.values()) as usize);
+        }
+        x.copy_from_slice(state[0].read()?.values());
+        Ok(taken)
     }
 }

@@ -11,8 +11,8 @@ use crate::{Error, Result, Runner};
 pub(crate) struct Conditional<'a> {
     block: &'a LinearBlock,
     settings: &'a Cg,
-    pub(super) jacobian: Jacobian,
-    pub(super) solver: Solver<'a>,
+    jacobian: Jacobian,
+    solver: Solver<'a>,
     misfit: Runner,
     /// With the precision that it was made for.
     guide: Option<(Preconditioner, Array)>,
@@ -24,11 +24,13 @@ pub(crate) struct Conditional<'a> {
 
 impl LinearBlock {
     pub(crate) fn conditional<'a>(&'a self, settings: &'a Cg) -> Conditional<'a> {
+        let mut jacobian = Jacobian::new(&self.model, &self.forward, &self.members);
+        jacobian.triangles = self.triangles.clone();
         Conditional {
             block: self,
             settings,
-            jacobian: Jacobian::new(&self.model, &self.forward, &self.members),
-            solver: self.system.solver(),
+            jacobian,
+            solver: Solver::new(&self.system),
             misfit: self.misfit.runner(),
             guide: None,
             tilt: vec![0.0; self.positions.len()],
@@ -61,7 +63,7 @@ impl Conditional<'_> {
                     Some(factor) => {
                         Preconditioner { factor: factor.with_unit_prior(), exact: true }
                     }
-                    None => self.solver.jacobi(self.block.positions.len())?,
+                    None => self.solver.jacobi()?,
                 }
             }
         };
@@ -79,27 +81,18 @@ impl Conditional<'_> {
         Ok((&self.guide.insert((guide, precision)).0, iterations, error))
     }
 
-    /// Moves the block in `point` from its mean to a draw: by the exact factor, or else by solving
-    /// with a perturbed right-hand side.
-    pub(super) fn scatter(
+    /// A draw of the block for each key, end to end, by solving with perturbed right-hand sides.
+    /// `point` holds the mean.
+    pub(super) fn perturbed(
         &mut self,
-        point: &mut [f64],
+        point: &[f64],
         guide: &Preconditioner,
-        key: Key,
-    ) -> Result<()> {
-        let mut own = self.block.own(point);
-        if guide.exact {
-            let mut noise = vec![0.0; own.len()];
-            key.stream().fill_normal(&mut noise);
-            guide.factor.solve(&mut noise);
-            add_scaled(&mut own, 1.0, &noise);
-        } else {
-            let mut extra = self.solver.perturbation(key)?;
-            add_scaled(&mut extra, 1.0, &self.tilt);
-            self.solver.solve(&mut own, &extra, guide, self.settings)?;
-        }
-        self.block.place(&own, point);
-        Ok(())
+        keys: &[Key],
+    ) -> Result<Vec<f64>> {
+        let (mut draws, mut extra) =
+            (self.block.own(point).repeat(keys.len()), self.solver.perturbations(keys)?);
+        extra.chunks_mut(self.tilt.len()).for_each(|extra| add_scaled(extra, 1.0, &self.tilt));
+        self.solver.solve(&mut draws, &extra, guide, self.settings).map(|_| draws)
     }
 
     /// Tilts every later proposal so that, at `point`, its gradient is the true posterior's. Without
@@ -120,11 +113,18 @@ impl Conditional<'_> {
     pub fn propose(&mut self, point: &[f64], precision: Array, key: Key) -> Result<Vec<f64>> {
         let mut point = point.to_vec();
         let guide = self.solve(&mut point, precision)?.0.clone();
-        self.scatter(&mut point, &guide, key).map(|()| point)
+        let mut own = self.block.own(&point);
+        if guide.exact {
+            guide.scatter(&mut own, key);
+        } else {
+            own = self.perturbed(&point, &guide, &[key])?;
+        }
+        self.block.place(&own, &mut point);
+        Ok(point)
     }
 
     /// The residuals of the linear model, in units of the noise.
-    pub(super) fn misfit(&mut self, point: &[f64]) -> Result<Array> {
+    fn misfit(&mut self, point: &[f64]) -> Result<Array> {
         Ok(self.misfit.evaluate(&[point])?.swap_remove(0))
     }
 

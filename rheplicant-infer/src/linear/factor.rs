@@ -29,6 +29,15 @@ impl Layout {
     pub fn width(&self) -> usize {
         self.depth() + self.global.len()
     }
+
+    /// For each column, the vector of length `dim` that marks its unknowns: one of every group, or a global one.
+    pub fn tangents(&self, dim: usize) -> impl Iterator<Item = Vec<f64>> {
+        self.local.chunks(self.groups).chain(self.global.chunks(1)).map(move |ones| {
+            let mut tangent = vec![0.0; dim];
+            ones.iter().for_each(|&at| tangent[at] = 1.0);
+            tangent
+        })
+    }
 }
 
 /// An upper-triangular square root `R` of an information matrix.
@@ -50,6 +59,23 @@ impl Factor {
             global: vec![vec![0.0; count]; count],
             layout,
         }
+    }
+
+    /// From the entries on and above the diagonal, row by row. A local row has one for each group.
+    pub(super) fn from_triangle<'a>(
+        layout: Arc<Layout>,
+        entries: impl Iterator<Item = &'a [f64]>,
+    ) -> Self {
+        let (groups, depth, width) = (layout.groups, layout.depth(), layout.width());
+        let mut factor = Self::zero(layout);
+        for ((k, j), entry) in (0..width).flat_map(|k| (k..width).map(move |j| (k, j))).zip(entries)
+        {
+            match k.checked_sub(depth) {
+                None => factor.local[(k * width + j) * groups..][..groups].copy_from_slice(entry),
+                Some(row) => factor.global[row][j - depth] = entry[0],
+            }
+        }
+        factor
     }
 
     /// Independent unknowns with these precisions.
@@ -303,14 +329,10 @@ impl Factor {
 
     /// The columns of `R^-1`. The groups' own columns do not overlap, so they come merged.
     pub(crate) fn inverse_columns(&self) -> impl Iterator<Item = Vec<f64>> {
-        self.layout.local.chunks(self.layout.groups).chain(self.layout.global.chunks(1)).map(
-            |ones| {
-                let mut column = vec![0.0; self.dim()];
-                ones.iter().for_each(|&at| column[at] = 1.0);
-                self.solve(&mut column);
-                column
-            },
-        )
+        self.layout.tangents(self.dim()).map(|mut column| {
+            self.solve(&mut column);
+            column
+        })
     }
 
     /// The diagonal of the covariance `(R^T R)^-1`.

@@ -3,11 +3,13 @@
 //! A spectrum-valued latent usually touches only its own channel. One product with the Jacobian
 //! then gives its column for every channel at once. That guess is tested each time it is used.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rheplicant::{Array, Key};
 
 use super::factor::{Factor, Layout};
+use super::triangle::{self, Outcome};
 use crate::latent::dimension;
 use crate::target::largest;
 use crate::{Function, Model, Result, Runner, Site};
@@ -17,8 +19,20 @@ use crate::{Function, Model, Result, Runner, Site};
 const MAX_VALUES: usize = 1 << 27;
 const MAX_WORK: usize = 1 << 37;
 
+/// From this many rows, a narrow Jacobian is factorised by a program of its own. That seldom
+/// stores a column, so it may have more values.
+const TALL: usize = 1 << 17;
+const MAX_TALL_VALUES: usize = 1 << 29;
+
+/// Those programs, for each choice of local latents. Jacobians of one derivative can share them.
+pub(super) type Triangles = Arc<Mutex<HashMap<Vec<bool>, Function>>>;
+
 pub(crate) struct Jacobian {
+    derivative: Function,
     runner: Runner,
+    /// The point and the precision.
+    at: (Vec<f64>, Array),
+    pub(super) triangles: Triangles,
     /// All the model's latents, and those of the block, packed on their own.
     model_sites: Vec<Site>,
     pub sites: Vec<Site>,
@@ -29,8 +43,7 @@ pub(crate) struct Jacobian {
     channels: usize,
     /// Whether each latent of the block is taken to be local to the groups.
     local: Vec<bool>,
-    /// Op by op the derivative is a finite difference, and so less exact.
-    tolerance: f64,
+    is_compiled: bool,
 }
 
 impl Jacobian {
@@ -47,20 +60,24 @@ impl Jacobian {
         };
         let axis = usize::from(width(1) <= width(0));
         Self {
+            derivative: derivative.clone(),
             runner: derivative.runner(),
+            at: Default::default(),
+            triangles: Triangles::default(),
             model_sites: model.sites().to_vec(),
             rows: derivative.outputs()[0].iter().product(),
             groups: grid[axis],
             by_time: axis == 0,
             channels: grid[1],
             local: sites.iter().map(|site| is_local(site, axis)).collect(),
-            tolerance: if derivative.linearity(0, &[]).is_some() { 1e-11 } else { 1e-6 },
+            is_compiled: derivative.linearity(0, &[]).is_some(),
             sites,
         }
     }
 
     /// Linearises at `point`, in the standard coordinates of the whole model.
     pub fn move_to(&mut self, point: &[f64], precision: Array) -> Result<()> {
+        self.at = (point.to_vec(), precision.clone());
         set_point(&mut self.runner, &self.model_sites, point, precision)
     }
 
@@ -75,21 +92,65 @@ impl Jacobian {
             let layout = self.layout(&self.local);
             let width = layout.width();
             let values = width.saturating_mul(self.rows.max(width));
-            if values > MAX_VALUES || values.saturating_mul(width) > MAX_WORK {
+            let outcome = if self.is_tall(&layout) && values <= MAX_TALL_VALUES {
+                self.factor_tall(layout)?
+            } else if values <= MAX_VALUES && values.saturating_mul(width) <= MAX_WORK {
+                self.factor_on_host(layout)?
+            } else {
                 return Ok(None);
+            };
+            match outcome {
+                Outcome::Factor(factor) => return Ok(Some(factor)),
+                Outcome::NotFinite => return Ok(None),
+                Outcome::NotLocal => self.demote()?,
             }
-            let mut columns = self.columns(&layout)?;
-            if !columns.iter().all(|column| largest(column).is_finite()) {
-                return Ok(None);
-            }
-            if self.is_local(&layout, &columns)? {
-                let mut factor = Factor::zero(Arc::new(layout));
-                factor.absorb(&mut columns);
-                return Ok(Some(factor));
-            }
-            drop(columns);
-            self.demote()?;
         }
+    }
+
+    fn is_tall(&self, layout: &Layout) -> bool {
+        // Rows for the noise level lie below the grid's, and so break up the groups of a sample.
+        let stacked = self.by_time && self.rows != self.groups * self.channels;
+        self.rows >= TALL && layout.width() <= triangle::MAX_WIDTH && self.is_compiled && !stacked
+    }
+
+    fn factor_tall(&self, layout: Layout) -> Result<Outcome> {
+        let triangles = || self.triangles.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = triangles().get(&self.local).cloned();
+        let function = known.map_or_else(
+            || {
+                let axis = usize::from(!self.by_time);
+                triangle::compile(&self.derivative, &self.sites, &layout, axis, self.probe(&layout))
+            },
+            Ok,
+        )?;
+        let mut runner = triangles().entry(self.local.clone()).or_insert(function).runner();
+        set_point(&mut runner, &self.model_sites, &self.at.0, self.at.1.clone())?;
+        Ok(triangle::read(&runner.evaluate(&[])?, layout, self.tolerance()))
+    }
+
+    fn factor_on_host(&mut self, layout: Layout) -> Result<Outcome> {
+        let mut columns = self.columns(&layout)?;
+        if !columns.iter().all(|column| largest(column).is_finite()) {
+            return Ok(Outcome::NotFinite);
+        }
+        if !self.is_local(&layout, &columns)? {
+            return Ok(Outcome::NotLocal);
+        }
+        let mut factor = Factor::zero(Arc::new(layout));
+        factor.absorb(&mut columns);
+        Ok(Outcome::Factor(factor))
+    }
+
+    /// Op by op the derivative is a finite difference, and so less exact.
+    fn tolerance(&self) -> f64 {
+        if self.is_compiled { 1e-11 } else { 1e-6 }
+    }
+
+    /// A random vector over the local unknowns.
+    fn probe(&self, layout: &Layout) -> Vec<f64> {
+        let (mut stream, mut tangent) = (Key::new(0).stream(), vec![0.0; dimension(&self.sites)]);
+        layout.local.iter().for_each(|&at| tangent[at] = 1.0 + stream.uniform());
+        tangent
     }
 
     /// Makes global each latent that fails the test alone, or all of them if none does.
@@ -123,12 +184,10 @@ impl Jacobian {
     }
 
     fn columns(&mut self, layout: &Layout) -> Result<Vec<Vec<f64>>> {
-        let column = |ones: &[usize]| {
-            let mut tangent = vec![0.0; dimension(&self.sites)];
-            ones.iter().for_each(|&at| tangent[at] = 1.0);
-            self.apply_grouped(&tangent)
-        };
-        layout.local.chunks(layout.groups).chain(layout.global.chunks(1)).map(column).collect()
+        layout
+            .tangents(dimension(&self.sites))
+            .map(|tangent| self.apply_grouped(&tangent))
+            .collect()
     }
 
     /// As `apply`, ordered so that value `i` belongs to group `i % groups`.
@@ -147,9 +206,8 @@ impl Jacobian {
         if layout.local.is_empty() {
             return Ok(true);
         }
-        let (mut stream, mut tangent) = (Key::new(0).stream(), vec![0.0; dimension(&self.sites)]);
-        let weights: Vec<f64> = layout.local.iter().map(|_| 1.0 + stream.uniform()).collect();
-        layout.local.iter().zip(&weights).for_each(|(&at, &weight)| tangent[at] = weight);
+        let tangent = self.probe(layout);
+        let weights: Vec<f64> = layout.local.iter().map(|&at| tangent[at]).collect();
         let mut rest = self.apply_grouped(&tangent)?;
         let size = largest(&rest);
         for (column, weights) in columns.iter().zip(weights.chunks(layout.groups)) {
@@ -159,7 +217,7 @@ impl Jacobian {
                     .for_each(|(rest, (value, weight))| *rest -= value * weight);
             }
         }
-        Ok(largest(&rest) <= self.tolerance * size)
+        Ok(largest(&rest) <= self.tolerance() * size)
     }
 }
 

@@ -2,13 +2,14 @@
 
 mod block;
 mod cg;
+mod conditional;
 mod factor;
 mod gls;
 mod jacobian;
 mod null_space;
 mod operator;
-
-mod conditional;
+mod system;
+mod triangle;
 
 pub use block::{Gaussian, LinearBlock};
 pub use cg::Cg;

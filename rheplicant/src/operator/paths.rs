@@ -5,7 +5,7 @@ use burn::tensor::{DType, Device, Tensor};
 use indexmap::IndexMap;
 
 use super::{AnyOperator, Operator};
-use crate::{Array, Assembly, Error, Result, Shape};
+use crate::{Array, Assembly, Error, Result, Shape, device};
 
 struct Paths<F> {
     names: Vec<String>,
@@ -45,7 +45,7 @@ impl<F: FnMut(&str) -> Option<Tensor<2>>> ModuleMapper for Paths<F> {
         match (self.call)(&self.names.join(".")) {
             Some(new) => param.map(|old| new.reshape(old.dims())),
             // Burn's own layers are float32 if they were made before the device was set up.
-            None if param.val().dtype() != DType::F64 => param.map(|old| old.cast(DType::F64)),
+            None if param.val().dtype() != DType::F64 => param.map(device::settled),
             None => param,
         }
     }
