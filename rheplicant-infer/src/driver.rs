@@ -55,9 +55,7 @@ impl Driver {
         steps: usize,
         job: impl Fn(usize, Key) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        if let Some(progress) = &self.progress {
-            progress.begin(phase, jobs.len() * steps);
-        }
+        self.begin(phase, jobs.len() * steps);
         let results: Vec<_> = jobs
             .into_par_iter()
             .with_max_len(1)
@@ -84,6 +82,13 @@ impl Driver {
             (number * batch..count.min((number + 1) * batch)).map(one).collect::<Result<Vec<_>>>()
         })?;
         Ok(batches.into_iter().flatten().collect())
+    }
+
+    /// Reports that a phase of at most `steps` steps begins.
+    pub fn begin(&self, phase: &str, steps: usize) {
+        if let Some(progress) = &self.progress {
+            progress.begin(phase, steps);
+        }
     }
 
     /// Reports that a step is done.

@@ -40,7 +40,8 @@ struct Fitting {
     /// The data to fit, in place of the file's: delimited text or .npy
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
-    /// The engine, in place of the file's: auto, exact, collapsed, nuts, plan, laplace or map
+    /// The engine, in place of the file's: auto, exact, collapsed, nuts, hmc, plan, laplace, vi,
+    /// ensemble or map
     #[arg(long, value_name = "NAME")]
     engine: Option<String>,
 }

@@ -1,8 +1,8 @@
 //! The engine and its settings, from `[fit]`.
 
 use rheplicant_infer::{
-    Auto, Block, BlockEngine, Cg, Collapsed, Engine, Exact, Laplace, Map, Metric, Model, Nuts,
-    Plan, Polish, Start,
+    Auto, Block, BlockEngine, Cg, Collapsed, Engine, Exact, Hmc, Laplace, Length, Map, Metric,
+    Model, Nuts, Plan, Polish, Start,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -30,6 +30,7 @@ pub const KEYS: &[&str] = &[
     "map",
     "cg",
     "laplace",
+    "hmc",
 ];
 
 pub struct Choice {
@@ -93,11 +94,13 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     {
         update!(laplace, table, { exact_hessian: |item| item.boolean().map(Some), verify: Item::boolean });
     }
+    let hmc = hmc(fit, &nuts)?;
     let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
     update!(auto, fit, { retries: Item::whole });
 
-    let names = ["auto", "exact", "collapsed", "collapsed_nuts", "nuts", "plan", "laplace", "map"]
-        .map(|name| (name, name));
+    let names =
+        ["auto", "exact", "collapsed", "collapsed_nuts", "nuts", "hmc", "plan", "laplace", "map"]
+            .map(|name| (name, name));
     let name = fit
         .optional("engine", |engine| engine.choice(&names))?
         .unwrap_or(if blocks.is_some() { "plan" } else { "auto" });
@@ -111,6 +114,7 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "auto" => Choice::auto(auto),
         "exact" => Choice::new(name, Exact { chains: nuts.chains, draws: nuts.draws, cg }),
         "nuts" => Choice::new(name, nuts),
+        "hmc" => Choice::new(name, hmc),
         "plan" => Choice::new(name, Plan { blocks: blocks.ok_or_else(no_blocks)?, nuts, cg }),
         "laplace" => Choice::new(name, laplace),
         "map" => Choice::new(name, map),
@@ -156,6 +160,27 @@ fn nuts(fit: &Item, map: &Map) -> Result<Nuts> {
         start: |item| item.choice(&starts),
     });
     Ok(nuts)
+}
+
+/// It shares the sampling keys with NUTS, but has its own default number of chains.
+fn hmc(fit: &Item, nuts: &Nuts) -> Result<Hmc> {
+    let Nuts { draws, thin, warmup, target_accept, metric, start, .. } = nuts.clone();
+    let mut hmc = Hmc { draws, thin, warmup, target_accept, metric, start, ..Hmc::default() };
+    update!(hmc, fit, { chains: Item::whole });
+    let Some(table) = fit.get("hmc") else { return Ok(hmc) };
+    table.keys(&["steps", "length", "jitter"])?;
+    update!(hmc, table, {
+        jitter: Item::boolean,
+        length: |item| match item.text() {
+            Ok(_) => item.choice(&[("auto", Length::Auto), ("chees", Length::Chees)]),
+            Err(_) => item.number().map(Length::Time),
+        },
+    });
+    match (table.get("steps"), table.get("length")) {
+        (Some(steps), Some(_)) => Err(steps.error("give either `steps` or `length`; remove one")),
+        (Some(steps), None) => Ok(Hmc { length: Length::Steps(steps.whole()?), ..hmc }),
+        (None, _) => Ok(hmc),
+    }
 }
 
 fn map(table: &Item) -> Result<Map> {

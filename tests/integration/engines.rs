@@ -30,7 +30,7 @@ impl<F: Fn(&[f64], &mut [f64]) -> f64 + Sync> Evaluator for &Custom<F> {
 }
 
 /// A Gaussian with these widths, stretched tenfold along the diagonal direction.
-fn stretched(widths: Vec<f64>) -> (impl Target, Vec<f64>) {
+pub fn stretched(widths: Vec<f64>) -> (impl Target, Vec<f64>) {
     let n = widths.len() as f64;
     let sd = widths.iter().map(|width| width * (1.0 + 99.0 / n).sqrt()).collect();
     let target = custom(widths.len(), move |x, gradient| {

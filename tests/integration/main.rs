@@ -8,6 +8,7 @@ mod compiler;
 mod composition;
 mod engines;
 mod formulas;
+mod hmc;
 mod manual;
 mod models;
 mod public_data;

@@ -177,7 +177,7 @@ impl Engine for Plan {
             sweeps.iter().map(|sweep| sweep.log_density).collect(),
             sweeps.iter().map(|sweep| sweep.diverged).collect(),
         );
-        nuts.note_origins(&target, &origins, &mut posterior)?;
+        nuts.start.note(&target, &origins, &mut posterior)?;
         for (index, (block, update)) in self.blocks.iter().zip(&updates).enumerate() {
             let rate = sweeps.iter().map(|sweep| sweep.acceptance[index]).sum::<f64>()
                 / sweeps.len() as f64;

@@ -1,12 +1,12 @@
 //! The density of many points at once.
 
-use burn::tensor::{Device, Tensor};
 use rheplicant::Batch;
 use rheplicant_compile::Port;
 
 use super::Model;
 use crate::latent::dimension;
-use crate::{Function, Result, Runner, Site};
+use crate::rows::{join, split};
+use crate::{Function, Result, Runner};
 
 /// Evaluates a model's log density and its gradient for batches of points, on the model's device.
 pub struct BatchDensity(Runner);
@@ -23,34 +23,28 @@ impl BatchDensity {
 impl Model {
     /// Something to evaluate the density of many points with. Keep it from batch to batch.
     pub fn batch_density(&self) -> Result<BatchDensity> {
-        Ok(BatchDensity(self.flat_density()?.runner()))
+        Ok(BatchDensity(self.flat_density(true)?.runner()))
     }
 
     /// From a row of standard coordinates to their log density, and its gradient as a row.
-    pub(crate) fn flat_density(&self) -> Result<&Function> {
-        self.cache.flat_density.get(|| {
-            let (sites, density) = (self.sites().to_vec(), self.standard_density(true)?.clone());
-            let ports = vec![Port::hot([1, dimension(&sites)])];
-            Result::<_>::Ok(Function::new(ports, &self.joint.execution, move |point, device| {
-                Ok(call_flat(&density, &sites, &point[0], device)?.into())
-            })?)
-        })
+    pub(crate) fn flat_density(&self, jacobian: bool) -> Result<&Function> {
+        let build = || self.flattened(self.standard_density(jacobian)?, 1);
+        self.cache.flat_density[usize::from(jacobian)].get(build)
     }
-}
 
-/// Calls the gradient of a function of `sites` on one row, and gives the gradient as one row.
-pub(crate) fn call_flat(
-    density: &Function,
-    sites: &[Site],
-    point: &Tensor<2>,
-    device: &Device,
-) -> rheplicant::Result<[Tensor<2>; 2]> {
-    let part = |site: &Site| {
-        point.clone().narrow(1, site.range.start, site.range.len()).reshape(site.shape)
-    };
-    let mut outputs = density.call(&sites.iter().map(part).collect::<Vec<_>>(), device)?;
-    let rows =
-        outputs.drain(1..).zip(sites).map(|(part, site)| part.reshape([1, site.range.len()]));
-    let gradient = Tensor::cat(rows.collect(), 1);
-    Ok([outputs.swap_remove(0), gradient])
+    /// From a row of standard coordinates to a row of physical values.
+    pub(crate) fn flat_physical(&self) -> Result<Function> {
+        self.flattened(self.physical()?, 0)
+    }
+
+    /// A function of the latents as one of a row. All but its first `kept` outputs become one row.
+    fn flattened(&self, function: &Function, kept: usize) -> Result<Function> {
+        let (sites, function) = (self.sites().to_vec(), function.clone());
+        let ports = vec![Port::hot([1, dimension(&sites)])];
+        Ok(Function::new(ports, &self.joint.execution, move |row, device| {
+            let mut outputs = function.call(&split(&row[0], &sites), device)?;
+            let rest = join(outputs.split_off(kept));
+            Ok([outputs, vec![rest]].concat())
+        })?)
+    }
 }

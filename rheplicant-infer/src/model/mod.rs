@@ -40,7 +40,7 @@ pub(crate) struct Cache {
     physical: Lazy,
     /// The gradient in standard coordinates, without and with their Jacobian.
     standard_density: [Lazy; 2],
-    flat_density: Lazy,
+    flat_density: [Lazy; 2],
     physical_density: Lazy,
     score: Lazy,
     precision: Lazy,

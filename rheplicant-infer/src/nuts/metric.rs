@@ -29,7 +29,7 @@ pub enum Metric {
 }
 
 impl Metric {
-    pub(super) fn resolved(self, dim: usize) -> Self {
+    pub(crate) fn resolved(self, dim: usize) -> Self {
         match self {
             Self::Auto if dim <= 100 => Self::Dense,
             Self::Auto => Self::LowRank,
@@ -37,7 +37,7 @@ impl Metric {
         }
     }
 
-    pub(super) fn warmup(self) -> usize {
+    pub(crate) fn warmup(self) -> usize {
         match self {
             Self::Fixed => 200,
             Self::Diagonal => 400,
@@ -47,7 +47,7 @@ impl Metric {
 }
 
 /// The inverse mass `D (I + U (L - I) U^T) D`, for scales `D`, directions `U` and stretches `L`.
-pub(super) struct InverseMass {
+pub(crate) struct InverseMass {
     scales: Vec<f64>,
     directions: Vec<(Vec<f64>, f64)>,
     scratch: Vec<f64>,
@@ -58,6 +58,23 @@ impl InverseMass {
         let scales: Vec<f64> =
             variances.map(|variance| variance.clamp(1e-20, 1e20).sqrt()).collect();
         Self { scratch: scales.clone(), scales, directions: Vec::new() }
+    }
+
+    pub fn scales(&self) -> &[f64] {
+        &self.scales
+    }
+
+    /// Drops all but the `rank` most stretched or squeezed directions, and gives those.
+    pub fn strongest(&mut self, rank: usize) -> &[(Vec<f64>, f64)] {
+        self.directions.sort_by(|a, b| b.1.ln().abs().total_cmp(&a.1.ln().abs()));
+        self.directions.truncate(rank);
+        &self.directions
+    }
+
+    /// A displacement in the coordinates in which this metric is the identity.
+    pub fn whiten(&mut self, x: &mut [f64]) {
+        (0..x.len()).for_each(|i| self.scratch[i] = x[i] / self.scales[i]);
+        self.stretch(x, |stretch| stretch.sqrt().recip());
     }
 
     /// `out = S x`.
@@ -145,7 +162,7 @@ fn power(matrix: MatRef<f64>, exponent: f64) -> Option<Mat<f64>> {
 
 /// Running means and sums of squared deviations of each coordinate and of its gradient.
 #[derive(Clone)]
-pub(super) struct Moments {
+pub(crate) struct Moments {
     pub count: usize,
     sums: Vec<[(f64, f64); 2]>,
 }

@@ -1,20 +1,24 @@
 //! The No-U-Turn sampler (Hoffman & Gelman 2014; Betancourt 2017).
 
+mod chain;
 mod metric;
 mod start;
 mod step_size;
+mod transition;
 mod tree;
 mod warmup;
 
+pub(crate) use chain::Chain;
+pub(crate) use metric::InverseMass;
 pub use metric::Metric;
 pub use start::Start;
-pub(crate) use start::{Frame, Origin, peaks};
-pub(crate) use warmup::Chain;
+pub(crate) use start::{Frame, Origin, first_points, peaks};
+pub(crate) use transition::{DIVERGENCE, Transition, acceptance};
+pub(crate) use warmup::{Tuner, check_tuning};
 
 use crate::error::require;
 use crate::posterior::check_size;
 use crate::{Driver, Engine, Evaluator, Model, Posterior, Problem, Result, Target};
-use tree::Transition;
 
 /// A run that worked on more numbers than this, a few seconds' worth, is not repeated unasked.
 const MAX_RETRIED_WORK: f64 = 2e9;
@@ -58,25 +62,13 @@ impl Default for Nuts {
 
 impl Nuts {
     pub(crate) fn check_settings(&self, dim: usize) -> Result<()> {
-        require(
-            self.target_accept > 0.0 && self.target_accept < 1.0,
-            "target_accept",
-            self.target_accept,
-            "between 0 and 1",
-        )?;
+        check_tuning(self.target_accept, self.warmup, self.thin)?;
         require(
             (1..=20).contains(&self.max_depth),
             "max_depth",
             self.max_depth,
             "between 1 and 20",
         )?;
-        require(
-            self.warmup.is_none_or(|warmup| warmup <= 10_000_000),
-            "warmup",
-            self.warmup.unwrap_or(0),
-            "at most 10000000",
-        )?;
-        require((1..=10_000).contains(&self.thin), "thin", self.thin, "between 1 and 10000")?;
         check_size(self.chains, self.draws, dim)
     }
 
@@ -168,48 +160,15 @@ impl Nuts {
         )?;
         let (values, transitions): (Vec<_>, Vec<_>) = chains.into_iter().unzip();
         let mut posterior = Posterior::markov("nuts", target.sites(), self.chains, values.concat());
-        self.report(&transitions, &mut posterior);
-        self.note_origins(target, origins, &mut posterior).map(|()| posterior)
+        self.report(&transitions.concat(), &mut posterior);
+        self.start.note(target, origins, &mut posterior).map(|()| posterior)
     }
 
-    /// Records what the search for a start found.
-    pub(crate) fn note_origins(
-        &self,
-        target: &dyn Target,
-        origins: &[Origin],
-        posterior: &mut Posterior,
-    ) -> Result<()> {
-        if let Start::Map(_) = self.start {
-            target.evaluator()?.physical(&origins[0].centre, &mut posterior.best)?;
-        }
-        posterior.problems.extend(origins[0].doubt.clone());
-        let count = origins.len();
-        posterior.notes.extend((count > 1).then(|| {
-            format!(
-                "The optimiser found {count} separate peaks of similar weight, and chains began \
-                 on each."
-            )
-        }));
-        Ok(())
-    }
-
-    /// Records the sampler's statistics under ArviZ's names, and what they say of the run.
-    fn report(&self, chains: &[Vec<Transition>], posterior: &mut Posterior) {
-        let all = || chains.iter().flatten();
-        posterior.record_chains(
-            all().map(|t| t.log_density).collect(),
-            all().map(|t| t.diverged).collect(),
-        );
-        let mut record = |name, value: fn(&Transition) -> f64| {
-            posterior.statistics.insert(name, all().map(value).collect())
-        };
-        record("energy", |t| t.energy);
-        record("acceptance_rate", |t| t.acceptance);
-        record("step_size", |t| t.step_size);
-        record("tree_depth", |t| t.depth as f64);
-        record("n_steps", |t| t.steps as f64);
-        let saturated = all().filter(|t| t.depth >= self.max_depth).count();
-        if saturated * 100 > all().count() {
+    fn report(&self, all: &[Transition], posterior: &mut Posterior) {
+        posterior.record_transitions(all);
+        posterior.statistics.insert("tree_depth", all.iter().map(|t| t.depth as f64).collect());
+        let saturated = all.iter().filter(|t| t.depth >= self.max_depth).count();
+        if saturated * 100 > all.len() {
             let remedy = if self.metric == Metric::Diagonal {
                 "try the `low_rank` metric"
             } else {
@@ -217,15 +176,6 @@ impl Nuts {
             };
             posterior.notes.push(format!(
                 "{saturated} trajectories were cut at the greatest depth; {remedy}."
-            ));
-        }
-        let fractions = chains.iter().map(|chain| {
-            crate::diagnostics::e_bfmi(&chain.iter().map(|t| t.energy).collect::<Vec<_>>())
-        });
-        if let Some(low) = fractions.reduce(f64::min).filter(|&fraction| fraction < 0.3) {
-            posterior.notes.push(format!(
-                "A chain's E-BFMI is {low:.2}, under 0.3, so the tails may be poorly explored; \
-                 reparameterise."
             ));
         }
     }

@@ -5,7 +5,7 @@ use rheplicant::Stream;
 use crate::error::require;
 use crate::optimise::Tally;
 use crate::target::{Point, add_scaled, no_start};
-use crate::{Driver, Evaluator, Factor, Map, Optimum, Problem, Result, Target};
+use crate::{Driver, Evaluator, Factor, Map, Optimum, Posterior, Problem, Result, Target};
 
 /// A peak with less than this fraction of the best one's mass gets no chain.
 const RIVAL: f64 = 0.01;
@@ -84,6 +84,27 @@ impl Start {
         )?;
         Ok(vec![Origin { centre, factor: None, doubt: None, spread }])
     }
+
+    /// Records what the search for a start found.
+    pub(crate) fn note(
+        &self,
+        target: &dyn Target,
+        origins: &[Origin],
+        posterior: &mut Posterior,
+    ) -> Result<()> {
+        if let Self::Map(_) = self {
+            target.evaluator()?.physical(&origins[0].centre, &mut posterior.best)?;
+        }
+        posterior.problems.extend(origins[0].doubt.clone());
+        let count = origins.len();
+        posterior.notes.extend((count > 1).then(|| {
+            format!(
+                "The optimiser found {count} separate peaks of similar weight, and chains began \
+                 on each."
+            )
+        }));
+        Ok(())
+    }
 }
 
 /// The best end, and the other distinct peaks with a real share of the mass by Laplace's estimate.
@@ -108,6 +129,30 @@ pub(crate) fn peaks(ends: Vec<Optimum>) -> Vec<Optimum> {
         }
         peaks
     })
+}
+
+/// `count` finite points around each origin in turn, all in the coordinates of the first origin.
+pub(crate) fn first_points(
+    target: &dyn Target,
+    origins: &[Origin],
+    count: usize,
+    driver: &Driver,
+) -> Result<Vec<Point>> {
+    driver.batches(
+        "starting",
+        count,
+        || target.evaluator(),
+        |evaluator, index, key| {
+            let (origin, evaluator) = (&origins[index % origins.len()], &mut **evaluator);
+            let own = origin.first_point(target, evaluator, index > 0, &mut key.stream())?;
+            if index.is_multiple_of(origins.len()) {
+                return Ok(own);
+            }
+            let mut point = own.x.clone();
+            origin.locate(&own.x, &mut point);
+            Point::new(&mut Frame::new(evaluator, &origins[0]), origins[0].whiten(point))
+        },
+    )
 }
 
 impl Origin {

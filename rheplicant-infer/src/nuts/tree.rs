@@ -5,27 +5,9 @@ use std::mem::swap;
 use rheplicant::Stream;
 
 use super::metric::InverseMass;
+use super::transition::{DIVERGENCE, Transition, acceptance};
 use crate::target::{Point, add_scaled, dot};
 use crate::{Evaluator, Result};
-
-/// An energy error above this means that the integrator has lost the trajectory.
-const DIVERGENCE: f64 = 1000.0;
-
-/// What happened in one transition.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Transition {
-    pub log_density: f64,
-    pub energy: f64,
-    pub step_size: f64,
-    pub depth: usize,
-    pub steps: usize,
-    pub diverged: bool,
-    pub moved: bool,
-    /// The mean over the trajectory of `min(1, e^D)`, with `D` the drop in energy.
-    pub acceptance: f64,
-    /// The mean of `2 min(1, e^D) / (1 + e^D)`, which also counts a rise against the step size.
-    pub symmetric_acceptance: f64,
-}
 
 /// A momentum, and the velocity that it gives.
 #[derive(Clone)]
@@ -155,9 +137,9 @@ impl Growth<'_, '_> {
                 self.record.diverged = true;
                 return Ok(false);
             }
-            let ratio = (self.energy - energy).exp();
-            self.record.acceptance += ratio.min(1.0);
-            self.record.symmetric_acceptance += 2.0 * ratio.min(1.0) / (1.0 + ratio);
+            let [plain, symmetric] = acceptance(self.energy - energy);
+            self.record.acceptance += plain;
+            self.record.symmetric_acceptance += symmetric;
             tree.start(self.tip, self.energy, energy);
             return Ok(true);
         }

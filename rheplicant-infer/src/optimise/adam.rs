@@ -63,7 +63,7 @@ impl Adam {
     }
 
     /// The rate over the bias of the first moment, and one over the bias of the second.
-    pub(super) fn gains<T: Real>(&self, taken: T) -> [T; 2] {
+    pub(crate) fn gains<T: Real>(&self, taken: T) -> [T; 2] {
         let [first, second] = self.betas.map(|beta| {
             let forgotten = ((taken.clone() + 1.0) * beta.ln()).exp();
             (forgotten * -1.0 + 1.0).recip()
@@ -79,7 +79,7 @@ impl Adam {
     }
 
     /// The step along `gradient`, and the new moments.
-    pub(super) fn change<T: Real>(&self, gradient: T, old: [T; 2], gains: [T; 2]) -> (T, [T; 2]) {
+    pub(crate) fn change<T: Real>(&self, gradient: T, old: [T; 2], gains: [T; 2]) -> (T, [T; 2]) {
         let ([mean, square], [first, second], [b1, b2]) = (old, gains, self.betas);
         let mean = mean * b1 + gradient.clone() * (1.0 - b1);
         let square = square * b2 + gradient.clone() * gradient * (1.0 - b2);
@@ -89,7 +89,7 @@ impl Adam {
 }
 
 /// What the update needs of a number, so that it serves tensor code and plain loops alike.
-pub(super) trait Real:
+pub(crate) trait Real:
     Clone
     + Add<Output = Self>
     + Mul<Output = Self>

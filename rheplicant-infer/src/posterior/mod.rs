@@ -19,6 +19,10 @@ const MAX_VALUES: usize = 1 << 30;
 
 pub(crate) fn check_size(chains: usize, draws: usize, dim: usize) -> Result<()> {
     require((1..=1024).contains(&chains), "the number of chains", chains, "between 1 and 1024")?;
+    check_draws(chains, draws, dim)
+}
+
+pub(crate) fn check_draws(chains: usize, draws: usize, dim: usize) -> Result<()> {
     require(draws >= 4, "the number of draws", draws, "at least 4")?;
     // The sampler's own statistics take about as much room as 16 latents.
     let size = chains.saturating_mul(draws).saturating_mul(dim + 16);

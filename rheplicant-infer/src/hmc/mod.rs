@@ -1,0 +1,189 @@
+//! Hamiltonian Monte Carlo (Neal 2011), with all chains in lockstep.
+
+mod leapfrog;
+mod length;
+mod lockstep;
+
+pub use length::Length;
+
+use rheplicant::Array;
+
+use crate::error::require;
+use crate::nuts::{Transition, Tuner, check_tuning, first_points};
+use crate::posterior::check_draws;
+use crate::rows::MAX_KEY_STEPS;
+use crate::stepper::Source;
+use crate::target::Point;
+use crate::{Driver, Engine, Metric, Model, Posterior, Result, Start, Target};
+use length::{MAX_STEPS, Pacer};
+use lockstep::Lockstep;
+
+const MAX_CHAINS: usize = 1 << 16;
+/// The metric and the length are learnt from this many chains, so that more cost the host nothing.
+const TEACHERS: usize = 32;
+/// The directions of a low-rank metric. Their number is fixed, so that a step is compiled once.
+const LOW_RANK: usize = 16;
+
+/// The settings of HMC. Every chain takes the same number of steps, so each step is one batch.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct Hmc {
+    /// Chains, up to 65536. They share one metric and one step size.
+    pub chains: usize,
+    /// Draws kept from each chain. R-hat needs a few hundred, however many chains there are.
+    pub draws: usize,
+    /// Transitions for each draw that is kept.
+    pub thin: usize,
+    /// Draws spent on tuning, or `None` for 400, and 200 if the metric is fixed.
+    pub warmup: Option<usize>,
+    /// The harmonic mean of the chains' acceptance rates that the step size is tuned for.
+    pub target_accept: f64,
+    /// The mean length of a trajectory.
+    pub length: Length,
+    /// Whether the number of steps varies from 1 to twice its mean, which prevents resonance.
+    pub jitter: bool,
+    /// The metric. A low-rank one keeps 16 directions.
+    pub metric: Metric,
+    /// Where the chains begin.
+    pub start: Start,
+}
+
+impl Default for Hmc {
+    fn default() -> Self {
+        Self {
+            chains: 16,
+            draws: 1000,
+            thin: 1,
+            warmup: None,
+            target_accept: 0.8,
+            length: Length::Auto,
+            jitter: true,
+            metric: Metric::Auto,
+            start: Start::default(),
+        }
+    }
+}
+
+impl Hmc {
+    /// Samples any target, which is evaluated on the host. A [`Model`] is faster through
+    /// [`Model::sample`].
+    pub fn sample(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        self.check_settings(target.dim())?;
+        self.run(&Source::host(target), driver)
+    }
+
+    fn check_settings(&self, dim: usize) -> Result<()> {
+        let Self { chains, draws, thin, .. } = *self;
+        let in_range = (1..=MAX_CHAINS).contains(&chains);
+        require(in_range, "the number of chains", chains, "between 1 and 65536")?;
+        check_tuning(self.target_accept, self.warmup, thin)?;
+        check_draws(chains, draws, dim)?;
+        let (count, name) = (draws * thin, "the number of draws times thin");
+        require(count <= MAX_KEY_STEPS / 2, name, count, "at most 2^30")?;
+        self.length.check(chains)
+    }
+
+    fn run(&self, source: &Source, driver: &Driver) -> Result<Posterior> {
+        let target = source.target;
+        let (dim, chains, draws) = (target.dim(), self.chains, self.draws);
+        let origins = self.start.origins(target, chains, &driver.child(0))?;
+        let starts = first_points(target, &origins, chains, &driver.child(1))?;
+        let metric = self.metric.resolved(dim);
+        let rank = match metric {
+            Metric::Dense => dim,
+            Metric::LowRank => dim.min(LOW_RANK),
+            _ => 0,
+        };
+        let warmup = self.warmup.unwrap_or(metric.warmup().min(400));
+        let (counts, white) = ([warmup, chains.min(TEACHERS)], origins[0].factor.is_some());
+        let mut tuner = Tuner::new(metric, self.target_accept, counts, &starts[0], white);
+        let mut pacer = Pacer::new(self.length, self.jitter, chains);
+        let (mass, key) = ((&mut tuner.mass, rank), driver.key().child(2));
+        let mut lockstep = Lockstep::new(source, (&origins[0], &starts), mass, key)?;
+
+        driver.begin("sampling", warmup + draws * self.thin);
+        warm_up(&mut lockstep, &mut tuner, &mut pacer, driver)?;
+        let mut values = vec![0.0; chains * draws * dim];
+        let mut transitions = vec![Transition::default(); chains * draws];
+        let step_size = tuner.step_size();
+        for count in 0..draws * self.thin {
+            let flight = lockstep.fly(step_size, pacer.steps(step_size, false))?;
+            lockstep.take(&flight);
+            for (chain, next) in flight.transitions().enumerate() {
+                let at = chain * draws + count / self.thin;
+                let step_size = if next.diverged { step_size } else { next.step_size };
+                let diverged = transitions[at].diverged || next.diverged;
+                transitions[at] = Transition { diverged, step_size, ..next };
+                values[at * dim..][..dim].copy_from_slice(flight.draw(chain));
+            }
+            driver.advance();
+        }
+        if source.functions.is_none() {
+            values =
+                source.physical(&Array::new([chains * draws, dim], values)?.into())?.into_values();
+        }
+        let mut posterior = Posterior::markov("hmc", target.sites(), chains, values);
+        posterior.record_transitions(&transitions);
+        posterior.notes.extend((pacer.cut > 0).then(|| {
+            format!(
+                "The trajectories were cut to {MAX_STEPS} steps on average; try another metric, \
+                 or reparameterise."
+            )
+        }));
+        self.start.note(target, &origins, &mut posterior).map(|()| posterior)
+    }
+}
+
+fn warm_up(
+    lockstep: &mut Lockstep,
+    tuner: &mut Tuner,
+    pacer: &mut Pacer,
+    driver: &Driver,
+) -> Result<()> {
+    let mut positions = lockstep.points[0].read()?;
+    loop {
+        if tuner.is_lost() {
+            tuner.find_step_size(|_, step| Ok(lockstep.fly(step, 1)?.acceptance()[0]))?;
+        }
+        if !tuner.is_tuning() {
+            return Ok(());
+        }
+        let (step_size, steps) = (tuner.step_size(), pacer.steps(tuner.step_size(), true));
+        let flight = lockstep.fly(step_size, steps)?;
+        lockstep.take(&flight);
+        let teachers: Vec<_> = flight.transitions().take(TEACHERS).collect();
+        if pacer.is_tuned() {
+            let (ends, momenta) = (flight.tips[0].read()?, flight.tips[3].read()?);
+            let chances: Vec<_> = teachers.iter().map(|t| t.acceptance).collect();
+            pacer.tune(
+                [&positions, &ends, &momenta],
+                &chances,
+                &mut tuner.mass,
+                (step_size, steps),
+            );
+        }
+        positions = lockstep.points[0].read()?;
+        let gradients = lockstep.points[1].read()?;
+        let point = |(chain, t): (usize, &Transition)| {
+            let [x, gradient] = [&positions, &gradients].map(|all| all.row_values(chain).to_vec());
+            t.moved.then_some(Point { x, gradient, value: t.log_density })
+        };
+        let points: Vec<_> = teachers.iter().enumerate().filter_map(point).collect();
+        if tuner.tune(flight.acceptance(), &points) {
+            lockstep.set_mass(&mut tuner.mass)?;
+        }
+        driver.advance();
+    }
+}
+
+impl Engine for Hmc {
+    fn check(&self, model: &Model) -> Result<()> {
+        model.require_priors()?;
+        self.check_settings(model.target().dim())?;
+        model.check_identifiable().map(drop)
+    }
+
+    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+        self.check(model)?;
+        self.run(&Source::model(&model.target(), model, true)?, driver)?.assess(model)
+    }
+}
