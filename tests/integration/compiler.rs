@@ -1,14 +1,14 @@
 //! The compiler against op-by-op Burn and against finite differences.
 
 use burn::tensor::{Device, IndexingUpdateOp, Int, Tensor, TensorData, activation, s};
-use rheplicant::{Array, Execution, Key, Stream, device, math};
+use rheplicant::{Array, Batch, Execution, Key, Stream, device, math};
 use rheplicant_compile::{Error, Function, Linearity, Port, stage};
 
 use crate::support::{close, refused};
 
-type Body = fn(&[Tensor<2>], &Device) -> Tensor<2>;
+pub type Body = fn(&[Tensor<2>], &Device) -> Tensor<2>;
 
-fn function(ports: Vec<Port>, execution: &Execution, body: Body) -> Function<Error> {
+pub fn function(ports: Vec<Port>, execution: &Execution, body: Body) -> Function<Error> {
     Function::new(ports, execution, move |inputs, device| Ok(vec![body(inputs, device)])).unwrap()
 }
 
@@ -26,7 +26,7 @@ fn indices(values: Vec<usize>, device: &Device) -> Tensor<1, Int> {
 
 /// Random tensor code over inputs of shapes T x N, T x 1, 1 x N, 1 x 1 and 3 x N. The same seed gives
 /// the same code. Every value stays of order 1, so that finite differences are accurate.
-fn random_code(seed: u64, inputs: &[Tensor<2>], device: &Device) -> Vec<Tensor<2>> {
+pub fn random_code(seed: u64, inputs: &[Tensor<2>], device: &Device) -> Vec<Tensor<2>> {
     let mut stream = Key::new(seed).stream();
     let r = &mut stream;
     let ([rows, columns], table) = (inputs[0].dims(), inputs[4].clone());
@@ -105,14 +105,14 @@ fn random_code(seed: u64, inputs: &[Tensor<2>], device: &Device) -> Vec<Tensor<2
     [vec![loss.reshape([1, 1])], last].concat()
 }
 
-fn random_inputs([rows, columns]: [usize; 2], stream: &mut Stream) -> Vec<Array> {
+pub fn random_inputs([rows, columns]: [usize; 2], stream: &mut Stream) -> Vec<Array> {
     [[rows, columns], [rows, 1], [1, columns], [1, 1], [3, columns]]
         .map(|shape| Array::from_fn(shape, |_, _| stream.normal()))
         .into()
 }
 
 /// Evaluates with `values` for all inputs, whether they are slow or hot.
-fn evaluate(function: &Function<Error>, values: &[Array]) -> Vec<f64> {
+pub fn evaluate(function: &Function<Error>, values: &[Array]) -> Vec<f64> {
     let mut runner = function.runner();
     let hot: Vec<_> = values
         .iter()
@@ -219,55 +219,102 @@ fn the_thread_count_never_changes_a_bit() {
     }
 }
 
-#[test]
-fn elementary_functions_are_good_to_four_ulp_everywhere() {
+/// The answers are those of the system's maths library and of `libm`.
+pub fn check_elementary_functions(execution: &Execution) {
+    use std::f64::consts::{FRAC_PI_2, PI};
     let mut stream = Key::new(0).stream();
+    // The last is the float64 that lies nearest to a multiple of pi / 2.
     let edges = [
         0.0,
-        -0.0,
+        0.5,
         1.0,
-        -1.0,
+        1.5,
+        2.0,
+        2.5,
+        3.0,
         5e-324,
         1e-310,
         f64::MAX,
         f64::INFINITY,
-        f64::NEG_INFINITY,
         f64::NAN,
         709.7,
         710.0,
-        -745.0,
-        -746.0,
+        710.4,
+        745.0,
+        746.0,
         1e9,
         1e22,
-        std::f64::consts::PI,
+        PI,
+        6381956970095103.0 * 2f64.powi(797),
     ];
-    let spread = |i: usize| {
-        stream.normal()
-            * if i.is_multiple_of(2) { 3.0 } else { 10f64.powf(40.0 * stream.uniform() - 28.0) }
+    let edges: Vec<f64> = edges.into_iter().flat_map(|x| [x, -x]).collect();
+    let mut pair = |i: usize| {
+        let (normal, uniform) = (stream.normal(), stream.uniform());
+        let x = match i % 6 {
+            0 => 3.0 * normal,
+            1 => normal * 10f64.powf(40.0 * uniform - 28.0),
+            2 => f64::from_bits((uniform * 2f64.powi(63)) as u64 ^ i as u64).copysign(normal),
+            3 => 1.0 + normal * 10f64.powf(-12.0 * uniform),
+            4 => (normal * 10f64.powf(9.0 * uniform)).round() * FRAC_PI_2,
+            _ => 1500.0 * uniform - 750.0,
+        };
+        // Exponents that take a power across its whole range, and whole ones.
+        let y = (1500.0 * stream.uniform() - 750.0) / x.abs().ln();
+        [x, [y, y.round(), 3.0 * stream.normal()][i / 6 % 3]]
     };
-    let x: Vec<f64> = edges.into_iter().chain((0..40_000).map(spread)).collect();
-    type Case = (&'static str, Body, fn(f64) -> f64);
-    let cases: [Case; 6] = [
-        ("exp", |x, _| x[0].clone().exp(), f64::exp),
-        ("ln", |x, _| x[0].clone().log(), f64::ln),
-        ("ln1p", |x, _| x[0].clone().log1p(), f64::ln_1p),
-        ("sin", |x, _| x[0].clone().sin(), f64::sin),
-        ("cos", |x, _| x[0].clone().cos(), f64::cos),
-        ("tanh", |x, _| x[0].clone().tanh(), f64::tanh),
-    ];
-    for (name, body, exact) in cases {
-        let got = function(vec![Port::hot([1, x.len()])], &Execution::Compiled, body)
-            .runner()
-            .evaluate(&[&x])
-            .unwrap();
-        for (&x, &got) in x.iter().zip(got[0].values()) {
-            let (want, ulp) = (exact(x), exact(x).abs().next_up() - exact(x).abs());
-            assert!(
-                got == want || (got - want).abs() <= 4.0 * ulp || (got.is_nan() && want.is_nan()),
-                "{name}({x}) is {got}, not {want}"
-            );
-        }
+    let corners = edges.iter().flat_map(|&x| edges.iter().map(move |&y| [x, y]));
+    let pairs: Vec<_> = corners.chain((0..90_000).map(&mut pair)).collect();
+    let inputs = [0, 1].map(|side| pairs.iter().map(|pair| pair[side]).collect::<Vec<_>>());
+    macro_rules! cases {
+        ($($name:ident $exact:expr),*; $($binary:ident)*) => {
+            [$((stringify!($name), (|x, _| x[0].clone().$name()) as Body, (|x, _| $exact(x)) as fn(f64, f64) -> f64),)*
+            $((stringify!($binary), |x, _| x[0].clone().$binary(x[1].clone()), f64::$binary),)*]
+        };
     }
+    let cases = cases![exp f64::exp, log f64::ln, log1p f64::ln_1p, sqrt f64::sqrt, erf libm::erf, sin f64::sin, cos f64::cos, tan f64::tan, sinh f64::sinh, cosh f64::cosh, tanh f64::tanh, asin f64::asin, acos f64::acos, atan f64::atan, asinh libm::asinh, acosh |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, atanh libm::atanh, floor f64::floor, ceil f64::ceil, trunc f64::trunc, round f64::round_ties_even; powf atan2];
+    let mut faults = Vec::new();
+    for (name, body, exact) in cases {
+        let function = function(vec![Port::hot([1, pairs.len()]); 2], execution, body);
+        assert_eq!(function.fallback(), None);
+        let got = function.runner().evaluate(&[&inputs[0], &inputs[1]]).unwrap();
+        let error = |(&[x, y], &got): (&[f64; 2], &f64)| {
+            let want = exact(x, y);
+            let ulps = (got - want).abs() / (want.abs().next_up() - want.abs());
+            let same = got == want || (got.is_nan() && want.is_nan());
+            (if same { 0.0 } else { ulps.min(f64::MAX) }, [x, y, got, want])
+        };
+        let (ulps, [x, y, got, want]) = pairs
+            .iter()
+            .zip(got[0].values())
+            .map(error)
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .unwrap();
+        println!("{name}: {ulps} ulp");
+        faults
+            .extend((ulps > 4.0).then(|| format!("{name}({x:e}, {y:e}) is {got:e}, not {want:e}")));
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn elementary_functions_are_good_to_four_ulp_everywhere() {
+    check_elementary_functions(&Execution::Compiled);
+}
+
+#[test]
+fn a_batch_equals_its_rows_and_iterates() {
+    let body: Body = |x, _| x[0].clone().flip([1]) * x[1].clone() + 1.0;
+    let ports = vec![Port::hot([1, 2]), Port::slow(Array::scalar(0.0))];
+    let mut runner = function(ports, &Execution::Compiled, body).runner();
+    let rows = [Batch::from(Array::from_fn([7, 2], |i, j| (2 * i + j) as f64))];
+    assert_eq!(runner.map(&rows).unwrap()[0].read().unwrap(), Array::full([7, 2], 1.0));
+    runner.set(1, Array::scalar(2.0)).unwrap();
+    let want = Array::from_fn([7, 2], |i, j| (8 * (2 * i + 1 - j) + 7) as f64);
+    assert_eq!(runner.iterate(&rows, 3).unwrap()[0].read().unwrap(), want);
+    refused(runner.map(&[Array::full([7, 3], 0.0).into()]), &["widths [2]"]);
+    let total =
+        function(vec![Port::hot([1, 2])], &Execution::Compiled, |x, _| x[0].clone().sum_dim(1));
+    refused(total.runner().iterate(&rows, 2), &["return what it takes"]);
 }
 
 #[test]

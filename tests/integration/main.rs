@@ -8,6 +8,8 @@ mod compiler;
 mod composition;
 mod engines;
 mod formulas;
+#[cfg(feature = "wgpu")]
+mod gpu;
 mod hmc;
 mod manual;
 mod models;
@@ -20,3 +22,4 @@ mod reports;
 mod silent_errors;
 mod structure;
 mod support;
+mod tall_solves;

@@ -34,7 +34,8 @@ pub fn read_json(path: &Path) -> Value {
 /// Every way to run a model in this build.
 pub fn executions() -> Vec<Execution> {
     let devices = std::iter::once(device::cpu()).chain(device::ndarray().ok());
-    std::iter::once(Execution::Compiled).chain(devices.map(Execution::OpByOp)).collect()
+    let gpu = cfg!(feature = "wgpu").then(|| device::gpu().unwrap());
+    std::iter::once(Execution::Compiled).chain(devices.map(Execution::OpByOp)).chain(gpu).collect()
 }
 
 /// The numbers of a JSON value, flattened, in either of the reference files' forms.
@@ -179,6 +180,42 @@ pub fn tour(p: &Value) -> (Assembly, State) {
         assemble(stages.into_iter().chain(loads)).unwrap(),
         switched(State::new(&grid), &p["switch"]).unwrap(),
     )
+}
+
+/// A twin like the tour's on any grid, with noise of 0.5 in its output.
+pub fn noisy_tour([samples, channels]: [usize; 2]) -> (Assembly, State) {
+    let grid = grid(samples, channels);
+    let waves = NoiseWave::new(Gamma::resistive(45.0))
+        .source(ANTENNA, Gamma::open().cable(2.0, 0.92))
+        .source("ambient", Gamma::resistive(10.0))
+        .source("hot", Gamma::resistive(0.0).cable(0.4, 0.98))
+        .source("diode", Gamma::resistive(150.0).cable(1.1, 0.95))
+        .t_unc(grid.over_band(|x| 250.0 + 20.0 * x))
+        .t_cos(grid.over_band(|x| 30.0 * x.cos()))
+        .t_sin(grid.over_band(|x| 8.0 * x * x - 40.0))
+        .t_rx(grid.over_band(|x| 290.0 + 5.0 * x));
+    let twin = assemble![
+        GlobalSignal::gaussian(0.5, 75e6, 5e6),
+        Foreground::power_law(2500.0, 2.55, 70e6),
+        CalLoad::new("ambient", 300.0),
+        CalLoad::new("hot", 400.0),
+        CalLoad::new("diode", 1200.0),
+        waves,
+        Gain::new(grid.over_time(|t| 1.0 + 0.02 * t.sin())),
+        Noise::new(2.0),
+        Adc::new(0.25, 12),
+    ];
+    (twin.unwrap(), State::new(&grid).cycle([ANTENNA, "ambient", "hot", "diode"]))
+}
+
+/// A model of that twin's noise waves and foreground.
+pub fn tour_model(twin: &Assembly, state: &State, observed: Array) -> ModelBuilder {
+    let model = rheplicant_infer::Model::builder(twin.without("noise").unwrap(), state)
+        .observe(observed, NoiseModel::homoscedastic(0.5));
+    let model =
+        WAVES.iter().fold(model, |model, name| declare(model, name, Prior::normal(0.0, 400.0)));
+    let model = declare(model, "fg_log_amp", Prior::normal(2400f64.ln(), 0.5));
+    declare(model, "fg_beta", Prior::normal(2.5, 0.3))
 }
 
 /// Declares one of the tour's usual latents.

@@ -65,7 +65,7 @@ pub(crate) fn open() -> Result<Gpu, Error> {
 }
 
 /// What an adapter lacks for float64 kernels.
-pub(super) fn lack(backend: wgpu::Backend, features: wgpu::Features) -> Option<String> {
+fn lack(backend: wgpu::Backend, features: wgpu::Features) -> Option<String> {
     if backend != wgpu::Backend::Vulkan {
         return Some(format!("it is reached through {backend:?}, not Vulkan"));
     }
@@ -98,4 +98,40 @@ fn fault(gpu: Gpu) -> Result<Option<String>, Error> {
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_adapter_without_float64_is_refused_with_the_way_to_float32() {
+        let reason = lack(wgpu::Backend::Metal, wgpu::Features::SHADER_INT64).unwrap();
+        let message = Error::NoFloat64 { adapter: "Apple M3".into(), reason }.to_string();
+        assert!(
+            ["Apple M3", "Metal", "--device gpu-f32"].iter().all(|part| message.contains(part))
+        );
+        assert!(lack(wgpu::Backend::Vulkan, wgpu::Features::SHADER_INT64).is_some());
+    }
+
+    /// It destroys the process's one device, so no other test in this binary may use that.
+    #[test]
+    fn a_lost_device_is_an_error() {
+        let (gpu, row) = (open().unwrap(), [crate::Array::row([1.0, 2.0]).into()]);
+        let twice = |x: &[Tensor<2>], _: &Device| Ok(vec![x[0].clone() * 2.0]);
+        let function =
+            Function::<Error>::new(vec![Port::hot([1, 2])], &Execution::Gpu(gpu), twice).unwrap();
+        let mut runner = function.runner();
+        assert_eq!(runner.evaluate(&[&[1.0, 2.0]]).unwrap()[0].values(), [2.0, 4.0]);
+        let earlier = runner.map(&row).unwrap();
+        gpu.0.device.destroy();
+        let batch = function.runner().map(&row).and_then(|batch| batch[0].read());
+        for result in [
+            runner.evaluate(&[&[3.0, 4.0]]).map(drop),
+            batch.map(drop),
+            earlier[0].read().map(drop),
+        ] {
+            assert!(matches!(result, Err(Error::Gpu(_))), "{result:?}");
+        }
+    }
 }

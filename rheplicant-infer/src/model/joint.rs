@@ -81,9 +81,15 @@ impl Joint {
 
     /// From standard coordinates to physical values.
     pub fn physical(self: &Arc<Self>) -> Result<Function> {
-        self.function(Vec::new(), |joint, standard, _| {
-            Ok(joint.space.physical(standard)?.into_values().collect())
-        })
+        // Its inputs and outputs are on the host, and it is too little work to send to a GPU.
+        let execution = match &self.execution {
+            Execution::Gpu(_) => Execution::Compiled,
+            other => other.clone(),
+        };
+        Arc::new(Self { execution, ..(**self).clone() })
+            .function(Vec::new(), |joint, standard, _| {
+                Ok(joint.space.physical(standard)?.into_values().collect())
+            })
     }
 
     /// From standard coordinates to the log posterior and its gradient. Without the `jacobian` it is
