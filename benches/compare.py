@@ -1,15 +1,18 @@
 #!/usr/bin/env python3
 """Time each workload here and in its peers, side by side, and print a Markdown table.
 
-    compare.py [WORKLOAD ...]
+    compare.py [--gpu] [--binary PATH] [WORKLOAD ...]
 
-Run it with a Python that has peers/requirements.txt installed.
+Run it with a Python that has peers/requirements.txt installed, and for --gpu a JAX that sees the card.
 """
 
+import argparse
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 GRIDS = [(64, 8), (1024, 256), (4096, 1024), (100, 13), (300, 70), (2000, 20), (50, 3000)]
@@ -20,12 +23,20 @@ SIZES = {
     "nuts": [(64, 8), (200, 50)],
     "joint": [(64, 8)],
 }
+GPU_GRIDS = [(64, 8), (1024, 256), (4096, 1024), (8192, 8192), (20000, 700)]
+GPU_SIZES = {
+    "gradient": GPU_GRIDS,
+    "forward": GPU_GRIDS,
+    "draws": [(4096, 1024), (3000, 300)],
+    "gradient_batch": [(64, 8), (200, 50)],
+    "forward_batch": [(64, 8), (200, 50)],
+}
 
 
-def measure(command: list[str]) -> dict[str, float]:
+def measure(command: list[str]) -> dict[str, Any]:
     """Run a command whose last line of output is one JSON object."""
     output = subprocess.run(command, cwd=HERE.parent, check=True, stdout=subprocess.PIPE, text=True).stdout
-    result: dict[str, float] = json.loads(output.splitlines()[-1])
+    result: dict[str, Any] = json.loads(output.splitlines()[-1])
     return result
 
 
@@ -37,25 +48,39 @@ def duration(seconds: float) -> str:
     return f"{seconds / size:.3g} {unit}"
 
 
-def row(workload: str, size: tuple[int, int]) -> str:
+def row(workload: str, size: tuple[int, int], bench: list[str]) -> str:
     """One line of the table. The reference needs minutes for `joint`, so nutpie is its peer."""
     grid = [str(n) for n in size]
     script = ["time_nutpie.py"] if workload == "joint" else ["time_reference.py", workload]
     peer = measure([sys.executable, str(HERE / "peers" / script[0]), *script[1:], *grid])
-    ours = measure(["cargo", "bench", "--quiet", "--bench", "workloads", "--", workload, *grid])
+    ours = measure([*bench, workload, *grid])
+    if peer.get("device", "cpu") != ours["device"]:
+        sys.exit(f"The peer ran on the {peer['device']} and we on the {ours['device']}. Install JAX for this card.")
     if "warm_ess_per_s" in ours:
         warm = [f"{result['warm_ess_per_s']:.0f} ESS/s" for result in (ours, peer)]
         ratio = ours["warm_ess_per_s"] / peer["warm_ess_per_s"]
     else:
         warm = [duration(result["warm_s"]) for result in (ours, peer)]
         ratio = peer["warm_s"] / ours["warm_s"]
-    first = [duration(ours["first_s"]), f"{peer['first_s'] / ours['first_s']:.0f}"]
+    first = [duration(ours["first_s"]), f"{peer['first_s'] / ours['first_s']:.3g}"]
     return "| " + " | ".join([f"`{workload}`", " x ".join(grid), *warm, f"{ratio:.1f}", *first]) + " |"
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD")
+    parser.add_argument("--gpu", action="store_true", help="compare on the GPU")
+    parser.add_argument("--binary", help="the built `workloads` benchmark, on a machine without Cargo")
+    args = parser.parse_args()
+    sizes, features = (GPU_SIZES, ["--features", "wgpu"]) if args.gpu else (SIZES, [])
+    bench = [args.binary] if args.binary else ["cargo", "bench", "--quiet", *features, "--bench", "workloads", "--"]
+    os.environ.update({"RHEPLICANT_DEVICE": "gpu"} if args.gpu else {"RHEPLICANT_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"})
     print("| Workload | Grid | Ours, warm | Peer, warm | Ratio | Our first result | Ratio |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for name in sys.argv[1:] or SIZES:
-        for grid_size in SIZES[name]:
-            print(row(name, grid_size), flush=True)
+    for name in args.workloads or sizes:
+        for size in sizes[name]:
+            print(row(name, size, bench), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -137,11 +137,12 @@ fn clock(start: Instant, repeats: usize, mut job: impl FnMut() -> Result<()>) ->
     Ok(json!({ "first_s": first, "warm_s": runs[runs.len() / 2] / repeats as f64 }))
 }
 
-/// Noisy waterfalls. They are checked to be finite and, like the peer's, left on the device.
+/// Noisy waterfalls. They are checked to be finite and, like the peer's and their keys, stay on
+/// the device.
 fn forward(size: [usize; 2], count: u64) -> Result<Value> {
     let (tour, start) = (Tour::new(size, 4)?, Instant::now());
     let mut simulator = tour.simulator()?;
-    let keys: Vec<_> = (1..=count).map(Key::new).collect();
+    let keys = Key::batch((1..=count).map(Key::new)).moved(&tour.execution)?;
     clock(start, 1, || {
         drop(black_box(simulator.run_batch(&keys)?));
         Ok(())

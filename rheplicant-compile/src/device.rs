@@ -73,6 +73,18 @@ fn cast<const D: usize>(tensor: Tensor<D>, precision: FloatDType) -> Tensor<D> {
     if tensor.dtype() == precision.into() { tensor } else { tensor.cast(precision) }
 }
 
+impl Execution {
+    /// Refuses float32 for `what`, which its rounding would spoil.
+    pub fn require_f64(&self, what: &'static str) -> Result<(), Error> {
+        match self {
+            Self::OpByOp(device) if precision(device) != FloatDType::F64 => {
+                Err(Error::NeedsFloat64(what))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 impl std::fmt::Display for Execution {
     /// The device, with the adapter's name if it is a GPU.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

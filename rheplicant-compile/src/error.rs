@@ -45,6 +45,9 @@ pub enum Error {
         /// What it lacks, or gets wrong.
         reason: String,
     },
+    /// Float32 is too coarse for this.
+    #[error("{0} needs float64; use the CPU, or `device::gpu()`")]
+    NeedsFloat64(&'static str),
     /// One array is more than the GPU can address.
     #[error(
         "an array of {len} values is over the GPU's limit of {limit}; split the grid, or use the CPU"

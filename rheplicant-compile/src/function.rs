@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
-use burn::tensor::{Device, FloatDType, Tensor};
+use burn::tensor::{Device, Tensor};
 
 use crate::array::{Array, Shape};
 
@@ -18,18 +18,29 @@ pub struct Port {
     pub(crate) shape: Shape,
     pub(crate) slow: bool,
     value: Option<Array>,
+    is_key: bool,
 }
 
 impl Port {
     /// An input given at every call.
     pub fn hot(shape: Shape) -> Self {
-        Self { shape, slow: false, value: None }
+        Self { shape, slow: false, value: None, is_key: false }
+    }
+
+    /// A hot input that holds a [`Key`](crate::Key).
+    pub fn key() -> Self {
+        Self { is_key: true, ..Self::hot([1, 2]) }
     }
 
     /// An input that seldom changes, such as data, with its first value. Work that depends only on
     /// slow inputs is repeated only after [`Runner::set`].
     pub fn slow(value: Array) -> Self {
-        Self { shape: value.shape(), slow: true, value: Some(value) }
+        Self { shape: value.shape(), slow: true, value: Some(value), is_key: false }
+    }
+
+    /// This input's `value` as a tensor. A key stays on the host, since float32 would round it.
+    pub(crate) fn tensor(&self, value: &Array, device: &Device) -> Tensor<2> {
+        value.to_tensor(&if self.is_key { device::cpu() } else { device.clone() })
     }
 
     pub(crate) fn value(&self) -> Array {
@@ -90,7 +101,7 @@ impl<E: From<Error> + Display + 'static> Function<E> {
                 Err(reason) => (device::cpu(), Some(reason.to_string())),
             },
         };
-        let inputs: Vec<_> = ports.iter().map(|port| port.value().to_tensor(&device)).collect();
+        let inputs: Vec<_> = ports.iter().map(|port| port.tensor(&port.value(), &device)).collect();
         let outputs =
             trace::guarded(|| body(&inputs, &device))??.iter().map(Tensor::dims).collect();
         Ok(Self::assemble(ports, outputs, Arc::new(body), Form::OpByOp(device, reason)))
@@ -214,13 +225,9 @@ impl<E: From<Error> + Display + 'static> Function<E> {
     /// All inputs become slow, and a hot input shaped as each of `by` follows them. Op by op, Burn
     /// has no forward mode, so this is a central difference with a step of 1e-5.
     pub fn pushforward(&self, by: &[usize]) -> Result<Self, E> {
+        self.execution().require_f64("a linear solve or a curvature")?;
         let (source, picked) = (self.clone(), by.to_vec());
         self.derived(Derivative::Pushforward, by, move |inputs, device| {
-            if device::precision(device) != FloatDType::F64 {
-                let reason =
-                    "forward derivatives, which linear solves and curvatures use, need float64";
-                return Err(Error::Untraceable(reason.into()).into());
-            }
             let (point, tangents) = inputs.split_at(source.ports().len());
             let largest = tangents.iter().map(|t| t.clone().max_abs().into_scalar::<f64>());
             let step = 1e-5 / largest.fold(1e-200, f64::max);

@@ -2,13 +2,13 @@
 
 use std::convert::Infallible;
 
-use burn::tensor::{Device, Tensor};
+use burn::tensor::{DType, Device, Tensor};
 
 use crate::array::{Array, Shape, size};
 use crate::cpu::random::Fill;
 use crate::number::random::{descend, halves, threefry, unit};
 use crate::program::Draw;
-use crate::{Error, trace};
+use crate::{Batch, Error, trace};
 
 /// The name of one stream of random numbers. Draws are a pure function of it, and equal JAX's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,10 +63,21 @@ impl Key {
         self.words().map(f64::from)
     }
 
-    /// The key that a 1 x 2 input of a function holds.
+    /// Keys as a batch, with one in each row.
+    pub fn batch(keys: impl IntoIterator<Item = Self>) -> Batch {
+        let words = Array::row(keys.into_iter().flat_map(Self::to_values).collect::<Vec<_>>());
+        words.reshaped([words.values().len() / 2, 2]).into()
+    }
+
+    /// The key that a [`Port::key`](crate::Port::key) holds.
     pub fn from_tensor(input: &Tensor<2>) -> Result<Self, Error> {
         if let Some(handle) = trace::input_key(input) {
             return Ok(Self { words: [0, 0], traced: Some(handle) });
+        }
+        if input.dtype() != DType::F64 {
+            let (expected, found) =
+                ("must take a key as `Port::key()`".into(), "one in float32".into());
+            return Err(Error::Call { expected, found });
         }
         match *Array::from_tensor(input.clone())?.values() {
             [high, low] => Ok(Self { words: [high as u32, low as u32], traced: None }),

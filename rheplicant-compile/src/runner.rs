@@ -110,7 +110,7 @@ impl<E: From<Error> + Display + 'static> Runner<E> {
         let mut values = inputs.iter().copied().flatten().copied();
         let tensors = self.function.ports().iter().zip(slow).map(|(port, slow)| {
             let hot = || Array::row(values.by_ref().take(size(port.shape)).collect::<Vec<_>>());
-            slow.clone().unwrap_or_else(|| { hot }().reshaped(port.shape).to_tensor(device))
+            slow.clone().unwrap_or_else(|| port.tensor(&{ hot }().reshaped(port.shape), device))
         });
         let results = self.function.call(&tensors.collect::<Vec<_>>(), device)?;
         let mut targets = outputs.iter_mut().flat_map(|slice| slice.iter_mut());
@@ -138,7 +138,22 @@ impl<E: From<Error> + Display + Send + 'static> Runner<E> {
     /// Evaluates the function for each row of `inputs`, which hold one batch for each hot input.
     /// Returns one batch for each output.
     pub fn map(&mut self, inputs: &[Batch]) -> Result<Vec<Batch>, E> {
-        self.batch(inputs, 1)
+        self.batch(inputs, 1, None).map(|(outputs, _)| outputs)
+    }
+
+    /// As [`map`](Self::map), and also reads the output numbered `wanted`. On a GPU that saves a trip.
+    pub fn map_and_read(
+        &mut self,
+        inputs: &[Batch],
+        wanted: usize,
+    ) -> Result<(Vec<Batch>, Array), E> {
+        if wanted >= self.function.outputs().len() {
+            let expected = format!("has {} outputs", self.function.outputs().len());
+            return Err(Error::Call { expected, found: format!("output {wanted} to read") }.into());
+        }
+        let (outputs, read) = self.batch(inputs, 1, Some(wanted))?;
+        let read = read.map_or_else(|| outputs[wanted].read(), Ok)?;
+        Ok((outputs, read))
     }
 
     /// Applies the function `steps` times to each row of `state`. Its outputs must have the sizes
@@ -151,7 +166,7 @@ impl<E: From<Error> + Display + Send + 'static> Runner<E> {
                 Error::Call { expected, found: format!("{inputs:?} -> {outputs:?}") }.into()
             );
         }
-        if steps == 0 { Ok(state.to_vec()) } else { self.batch(state, steps) }
+        if steps == 0 { Ok(state.to_vec()) } else { Ok(self.batch(state, steps, None)?.0) }
     }
 
     /// The size of each hot input, and of each output.
@@ -161,7 +176,13 @@ impl<E: From<Error> + Display + Send + 'static> Runner<E> {
         [hot.map(|port| size(port.shape)).collect(), outputs.map(size).collect()]
     }
 
-    fn batch(&mut self, inputs: &[Batch], steps: usize) -> Result<Vec<Batch>, E> {
+    /// The outputs, and the `wanted` one on the host if reading it has cost no trip of its own.
+    fn batch(
+        &mut self,
+        inputs: &[Batch],
+        steps: usize,
+        wanted: Option<usize>,
+    ) -> Result<(Vec<Batch>, Option<Array>), E> {
         let [expected, widths] = self.widths();
         let count = inputs.first().map_or(0, |batch| batch.shape()[0]);
         let found: Vec<_> = inputs.iter().map(Batch::shape).collect();
@@ -170,7 +191,7 @@ impl<E: From<Error> + Display + Send + 'static> Runner<E> {
             return Err(Error::Call { expected, found: format!("{found:?}") }.into());
         }
         if let Engine::Gpu(machine) = &mut self.engine {
-            return Ok(machine.batch(inputs, steps)?);
+            return Ok(machine.batch(inputs, steps, wanted)?);
         }
         let inputs = inputs.iter().map(Batch::read).collect::<Result<Vec<_>, _>>()?;
         let mut outputs: Vec<_> = widths.iter().map(|width| zeros(count * width)).collect();
@@ -195,7 +216,7 @@ impl<E: From<Error> + Display + Send + 'static> Runner<E> {
             })?;
         }
         let batch = |(values, width)| Array::row(values).reshaped([count, width]).into();
-        Ok(outputs.into_iter().zip(widths).map(batch).collect())
+        Ok((outputs.into_iter().zip(widths).map(batch).collect(), None))
     }
 
     /// Fills `outputs` from the rows of `inputs` that begin at `first`.

@@ -27,7 +27,7 @@ impl Simulator {
     ) -> Result<Self> {
         let (twin, state) = (twin.clone().erase(), state.clone());
         let (traced, start) = (twin.clone(), state.clone());
-        let function = Function::new(vec![Port::hot([1, 2])], execution, move |key, device| {
+        let function = Function::new(vec![Port::key()], execution, move |key, device| {
             let start = start.for_engine(device).with_key(Some(Key::from_tensor(&key[0])?));
             let end = traced.bind(device, &IndexMap::new())?.forward(&start)?;
             let data = end.data()?.expand(end.grid().shape());
@@ -51,16 +51,13 @@ impl Simulator {
         Ok(outputs.swap_remove(0))
     }
 
-    /// One waterfall for each key, as the rows of a batch. On a GPU they are simulated together,
-    /// and stay there until they are read.
-    pub fn run_batch(&mut self, keys: &[Key]) -> Result<Batch> {
-        let words =
-            Array::new([keys.len(), 2], keys.iter().flat_map(|key| key.to_values()).collect())?;
-        let mut outputs = self.runner.map(&[words.into()])?;
-        for (&key, sum) in keys.iter().zip(outputs[1].read()?.values()) {
-            if !sum.is_finite() {
-                self.run(key)?;
-            }
+    /// One waterfall for each of a [batch of keys](Key::batch), as the rows of a batch. On a GPU they
+    /// are simulated together, and stay there until they are read.
+    pub fn run_batch(&mut self, keys: &Batch) -> Result<Batch> {
+        let (mut outputs, sums) = self.runner.map_and_read(std::slice::from_ref(keys), 1)?;
+        for (row, _) in sums.values().iter().enumerate().filter(|(_, sum)| !sum.is_finite()) {
+            let words = Array::row(keys.read()?.row_values(row));
+            self.run(Key::from_tensor(&words.to_tensor(&crate::device::cpu()))?)?;
         }
         Ok(outputs.swap_remove(0))
     }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use rheplicant::Array;
+use rheplicant::{Array, Key};
 use rheplicant_infer::Progress;
 use rheplicant_plot::add_night;
 use rheplicant_radio::RECEIVER_INPUT;
@@ -50,7 +50,7 @@ let (size, mut batch) = ((BATCH_CELLS / (shape[0] * shape[1])).max(1), Array::de
 for night in 0..self.count {
     let row = night as usize % size;
     if row == 0 {
-        let keys: Vec<_> = (night..self.count).take(size).map(|night| experiment.night_key(night)).collect();
+        let keys = Key::batch((night..self.count).take(size).map(|night| experiment.night_key(night)));
         let nights = simulator.run_batch(&keys).and_then(|nights| Ok(nights.read()?));
         batch = nights.map_err(|error| experiment.locate(error.into()))?;
     }

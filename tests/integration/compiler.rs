@@ -121,9 +121,11 @@ pub fn evaluate(function: &Function<Error>, values: &[Array]) -> Vec<f64> {
         .collect();
     let hot: Vec<_> = hot.iter().map(|(_, value)| value.values()).collect();
     // The second call reuses the cached work and the buffers of the first.
-    let first = runner.evaluate(&hot).unwrap();
-    assert_eq!(first, runner.evaluate(&hot).unwrap());
-    first.into_iter().flat_map(Array::into_values).collect()
+    let [first, second]: [Vec<f64>; 2] = [(); 2].map(|()| {
+        runner.evaluate(&hot).unwrap().into_iter().flat_map(Array::into_values).collect()
+    });
+    close("the second call", &second, &first, 0.0);
+    first
 }
 
 fn check_random_program(seed: u64, shape: [usize; 2]) {
@@ -223,7 +225,7 @@ fn the_thread_count_never_changes_a_bit() {
 pub fn check_elementary_functions(execution: &Execution) {
     use std::f64::consts::{FRAC_PI_2, PI};
     let mut stream = Key::new(0).stream();
-    // The last is the float64 that lies nearest to a multiple of pi / 2.
+    // The last is the float64 nearest to a multiple of pi / 2. glibc misses its cosine by 8 ulp.
     let edges = [
         0.0,
         0.5,
@@ -271,7 +273,7 @@ pub fn check_elementary_functions(execution: &Execution) {
             $((stringify!($binary), |x, _| x[0].clone().$binary(x[1].clone()), f64::$binary),)*]
         };
     }
-    let cases = cases![exp f64::exp, log f64::ln, log1p f64::ln_1p, sqrt f64::sqrt, erf libm::erf, sin f64::sin, cos f64::cos, tan f64::tan, sinh f64::sinh, cosh f64::cosh, tanh f64::tanh, asin f64::asin, acos f64::acos, atan f64::atan, asinh libm::asinh, acosh |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, atanh libm::atanh, floor f64::floor, ceil f64::ceil, trunc f64::trunc, round f64::round_ties_even; powf atan2];
+    let cases = cases![exp f64::exp, log f64::ln, log1p f64::ln_1p, sqrt f64::sqrt, erf libm::erf, sin libm::sin, cos libm::cos, tan libm::tan, sinh f64::sinh, cosh f64::cosh, tanh f64::tanh, asin f64::asin, acos f64::acos, atan f64::atan, asinh libm::asinh, acosh |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, atanh libm::atanh, floor f64::floor, ceil f64::ceil, trunc f64::trunc, round f64::round_ties_even; powf atan2];
     let mut faults = Vec::new();
     for (name, body, exact) in cases {
         let function = function(vec![Port::hot([1, pairs.len()]); 2], execution, body);

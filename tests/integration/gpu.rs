@@ -9,10 +9,15 @@ use rheplicant_infer::{Cg, Model, Values};
 use crate::compiler::{
     Body, check_elementary_functions, evaluate, function, random_code, random_inputs,
 };
-use crate::support::{Sandbox, WAVES, close, noisy_tour, numbers, refused, tour_model};
+use crate::support::{Level, Sandbox, WAVES, close, noisy_tour, numbers, refused, tour_model};
 
 fn gpu() -> Execution {
     device::gpu().unwrap()
+}
+
+/// Burn's own sums crash Mesa 22's software driver, so float32 tests that sum need a real card.
+fn is_software() -> bool {
+    gpu().to_string().contains("llvmpipe")
 }
 
 /// A random program and its gradient, on each device. About two inputs in five are slow.
@@ -116,13 +121,28 @@ fn gpu_noise_equals_the_cpus() {
 fn gpu_keeps_nan_through_clamps_and_does_not_reorder_sums() {
     let body: Body = |x, _| {
         let x = || x[0].clone();
-        Tensor::cat(vec![x().clamp(-1.0, 1.0), (x() + 1e17) - 1e17, x() * 0.0, x() - x()], 1)
+        Tensor::cat(
+            vec![
+                x().clamp(-1.0, 1.0),
+                (x() + 1e17) - 1e17,
+                x() * 0.0,
+                x() - x(),
+                x().zeros_like() / x(),
+            ],
+            1,
+        )
     };
     let x = [Array::row([f64::NAN, -3.0, f64::INFINITY, 0.25])];
     let [found, right] = [gpu(), Execution::Compiled]
         .map(|execution| evaluate(&function(vec![Port::hot([1, 4])], &execution, body), &x));
     close("values", &found, &right, 0.0);
-    assert!(found[0].is_nan() && found[5] == 0.0 && found[10].is_nan() && found[14].is_nan());
+    assert!(
+        found[0].is_nan()
+            && found[5] == 0.0
+            && found[10].is_nan()
+            && found[14].is_nan()
+            && found[16].is_nan()
+    );
 }
 
 /// Each member spreads over 2^22 cells, so that no adapter takes this batch at once.
@@ -160,7 +180,7 @@ fn gpu_simulates_and_fits_the_tour_as_the_cpu_does() {
         let keys = [1, 2, 3].map(Key::new);
         let [found, right] = [gpu(), Execution::Compiled].map(|execution| {
             let mut simulator = Simulator::with_execution(&twin, &state, &execution).unwrap();
-            let nights = simulator.run_batch(&keys).unwrap().read().unwrap();
+            let nights = simulator.run_batch(&Key::batch(keys)).unwrap().read().unwrap();
             close("alone", simulator.run(keys[2]).unwrap().values(), nights.row_values(2), 0.0);
             let observed = Simulator::new(&twin, &state).unwrap().run(keys[0]).unwrap();
             let model = tour_model(&twin, &state, observed).execution(execution).build().unwrap();
@@ -210,6 +230,14 @@ fn gpu_runs_a_twin_op_by_op_in_float32() {
     // Burn's own float64 sine is wrong here, so no field may hold float64.
     let field = Field::per_channel([1.0, 2.0]).to_device(&wgpu).sin();
     close("sine", field.to_array().unwrap().values(), &[1f64.sin(), 2f64.sin()], 1e-6);
+
+    let level = Level::new(Array::row([1.0, 2.0])).fork(&wgpu).train();
+    let leaf = level.level.field().tensor().require_grad();
+    let slopes = leaf.grad(&Field::from(leaf.clone()).sin().tensor().backward()).unwrap();
+    close("slopes", Array::from_tensor(slopes).unwrap().values(), &[1f64.cos(), 2f64.cos()], 1e-6);
+    if is_software() {
+        return;
+    }
 
     let [single, double] = [Execution::OpByOp(wgpu), Execution::Compiled].map(|execution| {
         tour_model(&twin, &state, right.clone()).execution(execution).build().unwrap()
@@ -268,7 +296,8 @@ fn gpu_command_gives_the_cpus_results_and_names_the_adapter() {
             }
         }
     }
-    for (device, rtol) in [("cpu", 0.0), ("gpu", 1e-12), ("gpu-f32", 1e-5)] {
+    let single = (!is_software()).then_some(("gpu-f32", 1e-5));
+    for (device, rtol) in [("cpu", 0.0), ("gpu", 1e-12)].into_iter().chain(single) {
         let outcome = sandbox.call(&[
             "simulate",
             "tour.toml",
@@ -293,7 +322,7 @@ fn gpu_that_is_missing_or_software_is_refused() {
         .map(|name| (name, "none"));
     let outcome = sandbox.call_with(&args, &no_drivers);
     assert!(outcome.status == 2 && outcome.stderr.contains("Vulkan driver"), "{}", outcome.stderr);
-    if gpu().to_string().contains("llvmpipe") {
+    if is_software() {
         let outcome = sandbox.call_with(&args, &[("RHEPLICANT_SOFTWARE_GPU", "")]);
         assert!(
             outcome.status == 2 && outcome.stderr.contains("RHEPLICANT_SOFTWARE_GPU=1"),

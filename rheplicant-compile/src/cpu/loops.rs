@@ -129,12 +129,12 @@ pub(super) fn unary(op: Unary, out: &mut [f64], x: &[f64]) {
             }
             if too_large {
                 for (out, x) in out.iter_mut().zip(x).filter(|(_, x)| x.abs() > SINE_LIMIT) {
-                    *out = if op == Unary::Cos { x.cos() } else { x.sin() };
+                    *out = if op == Unary::Cos { libm::cos(*x) } else { libm::sin(*x) };
                 }
             }
         }
         Unary::Erf => map!(libm::erf),
-        Unary::Tan => map!(f64::tan),
+        Unary::Tan => map!(libm::tan),
         Unary::Sinh => map!(f64::sinh),
         Unary::Cosh => map!(f64::cosh),
         Unary::Asin => map!(f64::asin),

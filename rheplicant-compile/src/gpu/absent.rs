@@ -58,7 +58,12 @@ impl Machine {
         match self.0 {}
     }
 
-    pub fn batch(&mut self, _: &[Batch], _: usize) -> Result<Vec<Batch>, Error> {
+    pub fn batch(
+        &mut self,
+        _: &[Batch],
+        _: usize,
+        _: Option<usize>,
+    ) -> Result<(Vec<Batch>, Option<Array>), Error> {
         match self.0 {}
     }
 }

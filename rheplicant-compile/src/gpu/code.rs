@@ -282,6 +282,13 @@ impl<T: Scalar> Var<T> {
     }
 }
 
+impl Var<f64> {
+    /// Whether it is known now to be zero.
+    pub fn is_zero(self) -> bool {
+        matches!(self.0, Value::Constant(_, bits) if f64::from_bits(bits) == 0.0)
+    }
+}
+
 impl Var<bool> {
     pub fn pick<T: Scalar>(self, yes: Var<T>, no: Var<T>) -> Var<T> {
         push(Action::Pick, &[self.0, yes.0, no.0])

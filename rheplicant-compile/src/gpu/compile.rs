@@ -1,4 +1,4 @@
-//! Turns recorded code into a CubeCL kernel, and that into SPIR-V with strict float64 arithmetic.
+//! Turns recorded code into a CubeCL kernel, and that into SPIR-V.
 
 use std::collections::HashMap;
 
@@ -37,40 +37,7 @@ pub(super) fn compile(code: &Code) -> Result<Vec<u32>, String> {
         ..Default::default()
     };
     let kernel = SpirvCompiler.compile(builder.build(), &options).map_err(|e| e.to_string())?;
-    Ok(strict(&kernel.assembled_module))
-}
-
-/// Unless told otherwise, a Vulkan driver may reorder arithmetic and assume that nothing is NaN or
-/// infinite. CubeCL has no way to tell it, so this adds the declarations that do.
-fn strict(module: &[u32]) -> Vec<u32> {
-    const HEADER: usize = 5;
-    const EXECUTION_MODE: u32 = 16;
-    const CAPABILITY: u32 = 17;
-    const DECORATE: u32 = 71;
-    /// `OpExtInst`, which holds `fma`; then `OpFNegate`, `OpFAdd`, `OpFSub`, `OpFMul` and `OpFDiv`.
-    const ARITHMETIC: [u32; 6] = [12, 127, 129, 131, 133, 136];
-    const NO_CONTRACTION: u32 = 42;
-    /// `SignedZeroInfNanPreserve`, as a capability and as a mode.
-    const PRESERVE: [u32; 2] = [4466, 4461];
-    let instructions = || {
-        let mut rest = &module[HEADER..];
-        std::iter::from_fn(move || {
-            let words = rest.split_off(..(rest.first()? >> 16) as usize)?;
-            Some((words[0] & 0xffff, words))
-        })
-    };
-    let mut words = [&module[..HEADER], &[2 << 16 | CAPABILITY, PRESERVE[0]]].concat();
-    let mut exact = Some(instructions().filter(|(opcode, _)| ARITHMETIC.contains(opcode)));
-    for (opcode, instruction) in instructions() {
-        words.extend(instruction);
-        if opcode == EXECUTION_MODE {
-            words.extend([4 << 16 | EXECUTION_MODE, instruction[1], PRESERVE[1], 64]);
-        }
-        for (_, arithmetic) in exact.take_if(|_| opcode == DECORATE).into_iter().flatten() {
-            words.extend([3 << 16 | DECORATE, arithmetic[2], NO_CONTRACTION]);
-        }
-    }
-    words
+    Ok(super::spirv::amended(&kernel.assembled_module))
 }
 
 struct Expansion {
@@ -160,7 +127,7 @@ impl Expansion {
                 logic::expand(scope, op, arg!(0), arg!(1)).expand
             }
             Action::Infix(op) if to == Kind::F64 => {
-                arithmetic::expand::<f64>(scope, op, arg!(0), arg!(1)).expand
+                strictly::expand(scope, op, arg!(0), arg!(1)).expand
             }
             Action::Infix(op) => {
                 typed!(to, T in I64 i64, U32 u32 => integer::expand::<T>(scope, op, arg!(0), arg!(1)))
@@ -194,12 +161,14 @@ fn kind(value: Value) -> Kind {
     kind
 }
 
+/// CubeCL takes `x - x` to be zero even for a NaN, and fuses products into sums. It leaves
+/// these forms alone.
 #[cube]
-fn arithmetic<N: Numeric>(#[comptime] op: Infix, a: N, b: N) -> N {
+fn strictly(#[comptime] op: Infix, a: f64, b: f64) -> f64 {
     match op {
         Infix::Add => a + b,
-        Infix::Sub => a - b,
-        Infix::Mul => a * b,
+        Infix::Sub => a + -b,
+        Infix::Mul => fma(a, b, comptime![-0.0f64].runtime()),
         _ => a / b,
     }
 }
@@ -207,13 +176,16 @@ fn arithmetic<N: Numeric>(#[comptime] op: Infix, a: N, b: N) -> N {
 #[cube]
 fn integer<I: Int>(#[comptime] op: Infix, a: I, b: I) -> I {
     match op {
+        Infix::Add => a + b,
+        Infix::Sub => a - b,
+        Infix::Mul => a * b,
+        Infix::Div => a / b,
         Infix::Rem => a % b,
         Infix::BitAnd => a & b,
         Infix::BitOr => a | b,
         Infix::BitXor => a ^ b,
         Infix::Shl => a << b,
         Infix::Shr => a >> b,
-        _ => arithmetic::<I>(op, a, b),
     }
 }
 

@@ -65,7 +65,10 @@ pub(super) fn binary(op: Binary, a: R, b: R) -> R {
     match op {
         Binary::Add => a + b,
         Binary::Sub => a - b,
+        // CubeCL and some drivers take `0 x` and `0 / x` to be zero for any `x`.
+        Binary::Mul if a.is_zero() || b.is_zero() => R::pick((a + b).finite(), a * b, f64::NAN),
         Binary::Mul => a * b,
+        Binary::Div if a.is_zero() => R::pick(b.abs().above(0.0), a / b, f64::NAN),
         Binary::Div => a / b,
         Binary::Pow => pow(a, b),
         Binary::Atan2 => atan2(a, b),

@@ -97,8 +97,13 @@ impl Machine {
         })
     }
 
-    /// Queues `steps` applications to a batch, and returns without waiting for them.
-    pub fn batch(&mut self, inputs: &[Batch], steps: usize) -> Result<Vec<Batch>, Error> {
+    /// Queues `steps` applications to a batch. It waits for them only to read a `wanted` output.
+    pub fn batch(
+        &mut self,
+        inputs: &[Batch],
+        steps: usize,
+        wanted: Option<usize>,
+    ) -> Result<(Vec<Batch>, Option<Array>), Error> {
         let (gpu, plan, count) = (self.plan.gpu, self.plan.clone(), inputs[0].shape()[0]);
         let inputs = inputs.iter().map(|batch| batch.on(gpu)).collect::<Result<Vec<_>, _>>()?;
         gpu.guarded(|| {
@@ -106,23 +111,26 @@ impl Machine {
             // Steps write to each set in turn.
             let mut sets =
                 (0..steps.min(2)).map(|_| empty()).collect::<Result<Vec<Vec<_>>, _>>()?;
+            let mut encoder = self.begin()?;
             for first in (0..count).step_by(plan.share()) {
+                if first > 0 {
+                    gpu.submit(std::mem::replace(&mut encoder, gpu.encoder()))?;
+                }
                 let bind = |step: usize| {
                     let from = if step == 0 { &inputs } else { &sets[(step - 1) % 2] };
                     let slots = plan.inputs.iter().map(|&(index, _)| Slot::Input(index));
                     let all = slots.zip(from).chain((0..).map(Slot::Output).zip(&sets[step % 2]));
                     all.map(|(slot, rows)| (slot, rows.locate(first))).collect()
                 };
-                let (bindings, mut encoder): (Vec<_>, _) =
-                    ((0..steps.min(3)).map(bind).collect(), self.begin()?);
+                let bindings: Vec<_> = (0..steps.min(3)).map(bind).collect();
                 self.launch(Some(plan.share().min(count - first)), &bindings, steps, &mut encoder)?;
-                gpu.submit(encoder)?;
             }
-            Ok(sets
-                .swap_remove((steps - 1) % 2)
-                .into_iter()
-                .map(|rows| Batch(Store::Gpu(rows)))
-                .collect())
+            let outputs = sets.swap_remove((steps - 1) % 2);
+            let read = match wanted {
+                Some(wanted) => Some(outputs[wanted].read_after(encoder)?),
+                None => gpu.submit(encoder).map(|_| None)?,
+            };
+            Ok((outputs.into_iter().map(|rows| Batch(Store::Gpu(rows))).collect(), read))
         })
     }
 

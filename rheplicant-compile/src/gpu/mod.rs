@@ -14,6 +14,7 @@ mod memory;
 mod pass;
 mod plan;
 mod rows;
+mod spirv;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use cubecl::wgpu::wgpu;
+
 use super::Gpu;
 use super::memory::{Block, VALUE};
 use crate::cpu::zeros;
@@ -49,11 +51,14 @@ impl Rows {
     }
 
     pub fn read(&self) -> Result<Array, Error> {
-        let mut values = zeros(self.shape[0] * self.shape[1]);
-        self.gpu.guarded(|| {
-            let mut parts = self.blocks.iter().zip(values.chunks_mut(self.block_len()));
-            parts.try_for_each(|(block, values)| block.read(self.gpu.encoder(), &mut [values]))
-        })?;
+        self.gpu.guarded(|| self.read_after(self.gpu.encoder()))
+    }
+
+    pub(super) fn read_after(&self, work: wgpu::CommandEncoder) -> Result<Array, Error> {
+        let (mut values, mut work) = (zeros(self.shape[0] * self.shape[1]), Some(work));
+        for (block, values) in self.blocks.iter().zip(values.chunks_mut(self.block_len())) {
+            block.read(work.take().unwrap_or_else(|| self.gpu.encoder()), &mut [values])?;
+        }
         Array::new(self.shape, values)
     }
 

@@ -108,9 +108,8 @@ impl<'a> Solver<'a> {
 
     /// `A^T e1 + e2` for each key. Added to the right-hand side, it turns the mean into a draw.
     pub fn perturbations(&mut self, keys: &[Key]) -> Result<Vec<f64>> {
-        let words = keys.iter().flat_map(|key| key.child(0).to_values()).collect();
-        let words = Array::new([keys.len(), 2], words)?;
-        let mut sums = self.noise.map(&[words.into()])?.swap_remove(0).read()?.into_values();
+        let children = Key::batch(keys.iter().map(|key| key.child(0)));
+        let mut sums = self.noise.map(&[children])?.swap_remove(0).read()?.into_values();
         let mut white = vec![0.0; self.dim()];
         for (sum, key) in sums.chunks_mut(white.len()).zip(keys) {
             key.child(1).stream().fill_normal(&mut white);

@@ -57,7 +57,7 @@ impl System {
             }),
         )?;
         let noise = compile(
-            vec![Port::hot([1, 2])],
+            vec![Port::key()],
             Box::new(move |a, point, key, device| {
                 Ok(vec![a.adjoint(
                     point,

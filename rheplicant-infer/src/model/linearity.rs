@@ -43,6 +43,7 @@ impl Model {
     }
 
     fn probe(&self, block: &[usize], at: &Values, scales: &[f64]) -> Result<Vec<f64>> {
+        self.joint.execution.require_f64("a test of linearity")?;
         let (sites, mut runner) = (self.sites(), self.joint.predict.runner());
         let mut origin = self.joint.space.flatten(at)?;
         block.iter().for_each(|&index| origin[sites[index].range.clone()].fill(0.0));
