@@ -2,6 +2,7 @@
 
 mod eval;
 mod parse;
+mod substitute;
 mod units;
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
