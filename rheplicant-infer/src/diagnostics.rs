@@ -13,6 +13,8 @@ use crate::target::dot;
 
 /// Lags up to this are summed directly. Most chains need no more, and the FFT serves the rest.
 const DIRECT_LAGS: usize = 32;
+/// Above this [`pareto_k`], an approximation is not to be trusted.
+pub(crate) const MAX_PARETO_K: f64 = 0.7;
 
 /// The diagnostics of one number. What is undefined, as for a constant, is NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]

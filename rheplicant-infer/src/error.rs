@@ -14,6 +14,8 @@ pub enum Error {
     Latent { latent: String, error: rheplicant::Error },
     #[error("the binding into `{target}`: {error}")]
     Binding { target: String, error: rheplicant::Error },
+    #[error("the {kind} `{name}`: {error}")]
+    Term { kind: &'static str, name: String, error: rheplicant::Error },
     #[error("the model has no latents; declare at least one")]
     NoLatents,
     #[error("the model has no data; give it some with `observe`")]
@@ -52,6 +54,10 @@ pub enum Error {
          by NUTS"
     )]
     NotGaussian(String),
+    #[error(
+        "a factor depends on latent `{0}`, and this method cannot take that in; sample by NUTS"
+    )]
+    Factored(String),
     #[error("the noise depends on {0}, so there is no exact linear solve; sample by NUTS")]
     VaryingNoise(String),
     #[error(

@@ -83,6 +83,11 @@ impl Prior {
         !matches!(self.family, LogNormal | Exponential)
     }
 
+    /// The same family, with `change` applied to each argument.
+    pub(crate) fn map(&self, change: impl FnMut(&Expr) -> Expr) -> Self {
+        Self { family: self.family, args: self.args.iter().map(change).collect() }
+    }
+
     pub(crate) fn given(
         &self,
         earlier: &IndexMap<String, Field>,
@@ -152,6 +157,10 @@ pub(crate) struct Distribution {
 }
 
 impl Distribution {
+    pub fn new(family: Family, args: &[Field]) -> Self {
+        Self { family, args: args.to_vec() }
+    }
+
     pub fn physical(&self, u: &Field) -> Field {
         let (a, b) = self.ends();
         match self.family {

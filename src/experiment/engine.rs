@@ -1,8 +1,8 @@
 //! The engine and its settings, from `[fit]`.
 
 use rheplicant_infer::{
-    Auto, Block, BlockEngine, Cg, Collapsed, Engine, Exact, Hmc, Laplace, Length, Map, Metric,
-    Model, Nuts, Plan, Polish, Start,
+    Auto, Block, BlockEngine, Cg, Collapsed, Engine, Ensemble, Exact, Guide, Hmc, Laplace, Length,
+    Map, Metric, Model, Nuts, Plan, Polish, Start, Vi,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -16,6 +16,7 @@ pub const KEYS: &[&str] = &[
     "radiometer",
     "correlation",
     "jeffreys",
+    "factors",
     "engine",
     "chains",
     "draws",
@@ -31,6 +32,8 @@ pub const KEYS: &[&str] = &[
     "cg",
     "laplace",
     "hmc",
+    "vi",
+    "ensemble",
 ];
 
 pub struct Choice {
@@ -95,12 +98,25 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         update!(laplace, table, { exact_hessian: |item| item.boolean().map(Some), verify: Item::boolean });
     }
     let hmc = hmc(fit, &nuts)?;
+    let vi = vi(fit, "vi", Vi { start: nuts.start.clone(), ..Vi::default() })?;
+    let ensemble = ensemble(fit, &nuts.start)?;
     let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
     update!(auto, fit, { retries: Item::whole });
 
-    let names =
-        ["auto", "exact", "collapsed", "collapsed_nuts", "nuts", "hmc", "plan", "laplace", "map"]
-            .map(|name| (name, name));
+    let names = [
+        "auto",
+        "exact",
+        "collapsed",
+        "collapsed_nuts",
+        "nuts",
+        "hmc",
+        "plan",
+        "laplace",
+        "vi",
+        "ensemble",
+        "map",
+    ]
+    .map(|name| (name, name));
     let name = fit
         .optional("engine", |engine| engine.choice(&names))?
         .unwrap_or(if blocks.is_some() { "plan" } else { "auto" });
@@ -117,6 +133,8 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "hmc" => Choice::new(name, hmc),
         "plan" => Choice::new(name, Plan { blocks: blocks.ok_or_else(no_blocks)?, nuts, cg }),
         "laplace" => Choice::new(name, laplace),
+        "vi" => Choice::new(name, vi),
+        "ensemble" => Choice::new(name, ensemble),
         "map" => Choice::new(name, map),
         _ => Choice::new("collapsed_nuts", Collapsed(nuts)),
     })
@@ -181,6 +199,43 @@ fn hmc(fit: &Item, nuts: &Nuts) -> Result<Hmc> {
         (Some(steps), None) => Ok(Hmc { length: Length::Steps(steps.whole()?), ..hmc }),
         (None, _) => Ok(hmc),
     }
+}
+
+/// `vi` with the changes in the table `name`.
+fn vi(fit: &Item, name: &str, mut vi: Vi) -> Result<Vi> {
+    update!(vi, fit, { draws: Item::whole });
+    let Some(table) = fit.get(name) else { return Ok(vi) };
+    let keys = ["guide", "rank", "steps", "rate", "particles", "polish", "members", "prior_weight"];
+    table.keys(&keys[..if name == "vi" { 6 } else { 8 }])?;
+    let guides = [
+        ("point", Guide::Point),
+        ("mean_field", Guide::MeanField),
+        ("low_rank", Guide::LowRank(table.optional("rank", Item::whole)?.unwrap_or(4))),
+        ("full_rank", Guide::FullRank),
+    ];
+    update!(vi, table, {
+        guide: |item| item.choice(&guides),
+        steps: Item::whole,
+        rate: Item::number,
+        particles: Item::whole,
+        polish: Item::whole,
+    });
+    match table.get("rank").filter(|_| !matches!(vi.guide, Guide::LowRank(_))) {
+        Some(rank) => {
+            Err(rank.error("only guide = \"low_rank\" has a rank; set that, or remove this"))
+        }
+        None => Ok(vi),
+    }
+}
+
+fn ensemble(fit: &Item, start: &Start) -> Result<Ensemble> {
+    let mut ensemble = Ensemble::default();
+    ensemble.each = vi(fit, "ensemble", ensemble.each)?;
+    update!(ensemble.each, fit, { start: |_| Ok(start.clone()) });
+    if let Some(table) = fit.get("ensemble") {
+        update!(ensemble, table, { members: Item::whole, prior_weight: Item::number });
+    }
+    Ok(ensemble)
 }
 
 fn map(table: &Item) -> Result<Map> {

@@ -57,6 +57,15 @@ pub fn jeffreys(builder: ModelBuilder, fit: Option<&Item>) -> Result<ModelBuilde
     Ok(builder.jeffreys(item.require("latents")?.texts()?, allowed == Some(true)))
 }
 
+/// `factors` under `[fit]`: a table of formulas to add to the log density.
+pub fn factors(builder: ModelBuilder, fit: Option<&Item>) -> Result<ModelBuilder> {
+    let Some(table) = fit.and_then(|fit| fit.get("factors")) else { return Ok(builder) };
+    let add = |builder: ModelBuilder, (name, item): (&String, &Item)| {
+        Ok(builder.factor(name, item.formula()?))
+    };
+    table.entries()?.iter().try_fold(builder, add)
+}
+
 /// `unit` is that of the parameter that the latent goes straight into, if there is one.
 fn latent(
     item: &Item,

@@ -49,6 +49,7 @@ impl Experiment {
                 (None, rheplicant::Error::Setting { name, .. }) => document.nearest(&["fit", name]),
                 (None, _) => document.nearest(&["fit"]),
             },
+            Error::Term { name, .. } => document.nearest(&["fit", "factors", name]),
             Error::MixedBlock { .. } => document.nearest(&["fit", "blocks"]),
             Error::NotConverged { .. } => document.nearest(&["fit", "cg"]),
             Error::StageNoise { .. } | Error::VaryingNoise(_) | Error::NothingToCollapse => {

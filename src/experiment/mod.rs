@@ -115,6 +115,7 @@ impl Experiment {
             self.state.grid(),
         )?;
         let builder = latents::jeffreys(builder, self.document.get("fit"))?;
+        let builder = latents::factors(builder, self.document.get("fit"))?;
         let data = match &self.recording {
             Some(recording) => recording.values.clone(),
             None => self

@@ -57,6 +57,7 @@ impl Information {
     /// depends on another latent is refused.
     pub fn with_normal_priors(&self) -> Result<(Self, Vec<String>)> {
         let (mut precision, mut left_out) = (Vec::new(), Vec::new());
+        self.model.require_no_factor(&self.model.all())?;
         for (index, site) in self.sites().iter().enumerate() {
             let parents =
                 self.model.joint.space.priors[index].iter().flat_map(|prior| prior.args());

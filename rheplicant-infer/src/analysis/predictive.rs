@@ -31,6 +31,11 @@ impl Model {
         posterior: &'a Posterior,
         key: Key,
     ) -> Result<Predictive<'a>> {
+        self.require_own(posterior).map(|()| self.predictive(Some(posterior), key))
+    }
+
+    /// Refuses a posterior of other latents.
+    pub(crate) fn require_own(&self, posterior: &Posterior) -> Result<()> {
         let found = crate::error::quoted(posterior.sites().iter().map(|site| &site.name));
         let expected = format!("{}, in their shapes in this model", self.names(&self.all()));
         require(
@@ -38,8 +43,7 @@ impl Model {
             "the posterior's list of latents",
             found,
             &expected,
-        )?;
-        Ok(self.predictive(Some(posterior), key))
+        )
     }
 
     fn predictive<'a>(&'a self, posterior: Option<&'a Posterior>, key: Key) -> Predictive<'a> {

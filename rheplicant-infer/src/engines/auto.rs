@@ -67,6 +67,9 @@ impl Auto {
             let reason = match model.require_fixed_noise(&[]) {
                 Err(_) => "the noise depends on the prediction",
                 Ok(()) if model.joint.jeffreys.is_some() => "the Jeffreys prior is not normal",
+                Ok(()) if !model.joint.space.factors.is_empty() => {
+                    "no latent is linear, with a normal prior and no factor"
+                }
                 Ok(()) => "no latent is linear with a normal prior",
             };
             (Choice::Nuts, "nuts", reason.into())

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use faer::{ColRef, Mat, Side};
 
-use crate::diagnostics::pareto_k;
+use crate::diagnostics::{MAX_PARETO_K, pareto_k};
 use crate::latent::label;
 use crate::nuts::peaks;
 use crate::optimise::{MAX_HESSIAN, Tally, white_hessian};
@@ -148,8 +148,10 @@ impl Engine for Laplace {
         posterior.problems.extend(doubt);
         let k = self.verify.then(|| pareto_k(&log_ratios[1..]));
         posterior.problems.extend(
-            k.filter(|k| k.is_nan() || *k > 0.7).map(|pareto_k| Problem::NotGaussian { pareto_k }),
+            k.filter(|k| k.is_nan() || *k > MAX_PARETO_K)
+                .map(|pareto_k| Problem::NotGaussian { pareto_k }),
         );
+        posterior.pareto_k = k;
         posterior.notes.push(match k {
             Some(k) if k.is_finite() => format!(
                 "This is a Gaussian approximation. Its Pareto k is {k:.2}, where over 0.7 is poor."

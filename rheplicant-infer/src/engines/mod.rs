@@ -11,6 +11,8 @@ pub use collapsed::Collapsed;
 pub use laplace::Laplace;
 pub use plan::{Block, BlockEngine, Plan};
 
+use rheplicant::device;
+
 use crate::posterior::check_size;
 use crate::{Cg, Driver, LinearBlock, Model, Posterior, Result, Values};
 
@@ -57,7 +59,11 @@ impl Engine for Exact {
         posterior.best = flat(&gaussian.mean()?)?;
         posterior.exact =
             gaussian.sd()?.as_ref().map(flat).transpose()?.map(|sd| [posterior.best.clone(), sd]);
-        posterior.log_evidence = gaussian.log_evidence()?;
+        // Any factors here are constants, as that of an observed latent can be.
+        let space = &model.joint.space;
+        let constant =
+            space.log_factor(&space.fields(&posterior.best), &device::cpu())?.to_array()?;
+        posterior.log_evidence = gaussian.log_evidence()?.map(|log| log + constant.at(0, 0));
         posterior.assess(model)
     }
 }

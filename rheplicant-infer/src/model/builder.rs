@@ -14,11 +14,15 @@ use crate::{Error, Latent, NoiseModel, Result, Site, Values};
 /// The declarations of a [`Model`]. Nothing is checked until [`build`](Self::build).
 #[derive(Clone)]
 pub struct ModelBuilder {
-    twin: AnyOperator,
-    state: State,
-    observed: Option<(Array, NoiseModel)>,
-    latents: Vec<(String, Latent)>,
-    bindings: Vec<Binding>,
+    pub(super) twin: AnyOperator,
+    pub(super) state: State,
+    pub(super) observed: Option<(Array, NoiseModel)>,
+    pub(super) latents: Vec<(String, Latent)>,
+    pub(super) bindings: Vec<Binding>,
+    /// Declarations for all parameters under a path.
+    pub(super) scopes: Vec<(String, Latent)>,
+    pub(super) factors: Vec<Binding>,
+    pub(super) records: Vec<Binding>,
     execution: Execution,
     /// The latents under the Jeffreys prior, and whether the noise level may be inferred.
     jeffreys: Option<(Vec<String>, bool)>,
@@ -32,6 +36,9 @@ impl ModelBuilder {
             observed: None,
             latents: Vec::new(),
             bindings: Vec::new(),
+            scopes: Vec::new(),
+            factors: Vec::new(),
+            records: Vec::new(),
             execution: Execution::default(),
             jeffreys: None,
         }
@@ -53,6 +60,13 @@ impl ModelBuilder {
         self.latent(path, latent).bind(path, var(path))
     }
 
+    /// Makes a latent of every parameter under `scope` that is not bound otherwise, such as all
+    /// weights of a ready-made network. Each is named by its path, and starts at its own value.
+    pub fn free_all(mut self, scope: &str, latent: impl Into<Latent>) -> Self {
+        self.scopes.push((scope.into(), latent.into()));
+        self
+    }
+
     /// Sets the parameter at `path` to a formula in the latents, which must have its shape. The
     /// formula adds no Jacobian to the prior.
     pub fn bind(self, path: &str, value: Expr) -> Self {
@@ -72,10 +86,41 @@ impl ModelBuilder {
         paths: impl IntoIterator<Item = S>,
         values: impl Fn(&[Field]) -> rheplicant::Result<Vec<Field>> + Send + Sync + 'static,
     ) -> Self {
-        self.binding(
-            paths,
-            Source::Closure(latents.into_iter().map(Into::into).collect(), Arc::new(values)),
-        )
+        self.binding(paths, Source::Closure(variables(latents), Arc::new(values)))
+    }
+
+    /// Adds the sum of a formula in the latents to the log density, as more data would.
+    pub fn factor(mut self, name: &str, log_density: Expr) -> Self {
+        self.factors
+            .push(Binding { targets: vec![name.into()], source: Source::Formula(log_density) });
+        self
+    }
+
+    /// As [`factor`](Self::factor), by tensor code that takes the values of `latents`.
+    pub fn factor_with<S: Into<String>>(
+        self,
+        name: &str,
+        latents: impl IntoIterator<Item = S>,
+        log_density: impl Fn(&[Field]) -> rheplicant::Result<Field> + Send + Sync + 'static,
+    ) -> Self {
+        self.factor_of(name, variables(latents), log_density)
+    }
+
+    pub(super) fn factor_of(
+        mut self,
+        name: &str,
+        args: Vec<Expr>,
+        log_density: impl Fn(&[Field]) -> rheplicant::Result<Field> + Send + Sync + 'static,
+    ) -> Self {
+        let source = Source::Closure(args, Arc::new(move |args| Ok(vec![log_density(args)?])));
+        self.factors.push(Binding { targets: vec![name.into()], source });
+        self
+    }
+
+    /// Names a formula in the latents, for [`Model::recorded`] to report.
+    pub fn record(mut self, name: &str, value: Expr) -> Self {
+        self.records.push(Binding { targets: vec![name.into()], source: Source::Formula(value) });
+        self
     }
 
     /// Gives these latents, which have no priors of their own, the Jeffreys prior: the square root of
@@ -114,6 +159,8 @@ impl ModelBuilder {
         let (data, mut noise) = self.observed.take().ok_or(Error::NoData)?;
         noise.flags.extend(self.state.mask(State::FLAGS).cloned());
         self.resolve_targets()?;
+        self.adopt()?;
+        let declared = Arc::new(self.clone().observe(Array::default(), noise.clone()));
         if let Level::Stage(node) = &noise.level {
             (self.twin, noise.level) =
                 stage_noise::take(&self.twin, node, &self.state, &self.bindings)?;
@@ -127,22 +174,27 @@ impl ModelBuilder {
                 .flat_map(Expr::names)
                 .any(|name| init.contains_key(name))
         };
+        let in_factor =
+            |name: &str| self.factors.iter().any(|factor| factor.reads().contains(&name));
         let space = Arc::new(Space {
             sites: Site::pack(init.iter().map(|(name, init)| (name, init.shape()))),
             declared_linear: self.latents.iter().map(|(_, latent)| latent.linear).collect(),
             regularised: self
                 .latents
                 .iter()
-                .map(|(_, latent)| latent.regularised || has_parent(latent))
+                .map(|(name, latent)| latent.regularised || has_parent(latent) || in_factor(name))
                 .collect(),
             priors: self.latents.into_iter().map(|(_, latent)| latent.prior).collect(),
             twin: self.twin,
             state: self.state,
             bindings: self.bindings,
+            factors: self.factors,
+            records: self.records,
             init,
         });
         let start = space.flatten(&Values::new())?;
         space.standard(&start)?;
+        check_terms(&space, &start)?;
         check_bindings(&space, &noise, &start)?;
         let predict = space.compile(&self.execution).map_err(|error| match error.cause() {
             rheplicant::Error::MissingKey => {
@@ -157,8 +209,9 @@ impl ModelBuilder {
             predict,
             likelihood,
             jeffreys: None,
+            prior_weight: 1.0,
         });
-        let model = Model { joint, noise, cache: Arc::default() };
+        let model = Model { joint, noise, declared, cache: Arc::default() };
         if let Level::Inferred(_) = model.noise.level {
             model.score(&start)?;
         }
@@ -205,10 +258,7 @@ impl ModelBuilder {
         }
         let (mut values, mut fields) = (Values::new(), Fields::new());
         for (name, latent) in &self.latents {
-            if ["", ".", "chain", "draw"].contains(&&**name)
-                || name.contains(char::is_control)
-                || values.contains_key(name)
-            {
+            if !is_name(name) || values.contains_key(name) {
                 return Err(Error::BadName(name.clone()));
             }
             let init = self
@@ -265,6 +315,32 @@ impl ModelBuilder {
     }
 }
 
+fn variables<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Vec<Expr> {
+    names.into_iter().map(|name| var(&name.into())).collect()
+}
+
+fn is_name(name: &str) -> bool {
+    !["", ".", "chain", "draw"].contains(&name) && !name.contains(char::is_control)
+}
+
+/// Refuses a factor or a record that has a name in use, or cannot be evaluated.
+fn check_terms(space: &Space, start: &[f64]) -> Result<()> {
+    let (latents, mut names) = (space.fields(start), space.init.keys().collect::<Vec<_>>());
+    for (kind, terms) in [("factor", &space.factors), ("record", &space.records)] {
+        for term in terms {
+            let name = &term.targets[0];
+            let blame = |error| Error::Term { kind, name: name.clone(), error };
+            if !is_name(name) || names.contains(&name) {
+                let expected = "new, printable, not empty, and not `chain` or `draw`";
+                return Err(blame(rheplicant::Error::setting("its name", name, expected)));
+            }
+            space.term(term, &latents, space.state.device()).map_err(blame)?;
+            names.push(name);
+        }
+    }
+    Ok(())
+}
+
 fn mismatch(name: &str, [rows, columns]: Shape, expected: String) -> rheplicant::Error {
     rheplicant::Error::shape(name, format!("{rows} x {columns}"), expected)
 }
@@ -285,6 +361,7 @@ fn check_bindings(space: &Space, noise: &NoiseModel, start: &[f64]) -> Result<()
         .flatten()
         .flat_map(|prior| prior.args())
         .flat_map(Expr::names)
+        .chain(space.factors.iter().flat_map(Binding::reads))
         .collect();
     if let Level::Inferred(sigma) = &noise.level {
         sigma.eval(&latents, Some(space.state.grid()))?;
@@ -294,7 +371,10 @@ fn check_bindings(space: &Space, noise: &NoiseModel, start: &[f64]) -> Result<()
         let before = bound(binding, &latents)?;
         for name in binding.reads().into_iter().filter(|&name| latents.contains_key(name)) {
             // A closure may ignore a latent that it is handed, so move that latent and look.
-            let mut matters = matches!(binding.source, Source::Formula(_));
+            let mut matters = match &binding.source {
+                Source::Formula(_) => true,
+                Source::Closure(args, _) => args.iter().all(|arg| arg.as_name() != Some(name)),
+            };
             for step in [0.37, -1.61] {
                 let mut moved = latents.clone();
                 moved[name] = &moved[name]

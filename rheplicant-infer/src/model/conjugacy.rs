@@ -17,6 +17,7 @@ impl Model {
         }) {
             return Err(Error::NotGaussian(self.sites()[index].name.clone()));
         }
+        self.require_no_factor(block)?;
         self.require_linear(block, &Values::new())?;
         // A latent that sets another's prior acts through it too, in standard coordinates.
         let is_parent = priors
@@ -34,6 +35,11 @@ impl Model {
             });
         }
         Ok(())
+    }
+
+    pub(crate) fn require_no_factor(&self, block: &[usize]) -> Result<()> {
+        let factored = block.iter().find(|&&index| self.joint.space.is_factored(index));
+        factored.map_or(Ok(()), |&index| Err(Error::Factored(self.sites()[index].name.clone())))
     }
 
     /// Refuses a noise level that depends on the block.
@@ -69,9 +75,12 @@ impl Model {
         for index in candidates {
             group.push(index);
             match self.require_conjugate(&group) {
-                Err(Error::NotGaussian(_) | Error::NotLinear { .. } | Error::VaryingNoise(_)) => {
-                    _ = group.pop()
-                }
+                Err(
+                    Error::NotGaussian(_)
+                    | Error::Factored(_)
+                    | Error::NotLinear { .. }
+                    | Error::VaryingNoise(_),
+                ) => _ = group.pop(),
                 other => other?,
             }
         }

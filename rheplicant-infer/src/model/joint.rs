@@ -21,6 +21,8 @@ pub(crate) struct Joint {
     pub predict: Function,
     pub likelihood: Arc<Likelihood>,
     pub jeffreys: Option<Jeffreys>,
+    /// It multiplies the log prior in standard coordinates, and is 1 outside an ensemble.
+    pub prior_weight: f64,
 }
 
 impl Space {
@@ -65,13 +67,14 @@ impl Joint {
         Ok((prediction, scale))
     }
 
-    /// The log-likelihood, and the Jeffreys prior that comes from it.
+    /// The log-likelihood, the factors, and the Jeffreys prior that comes from the likelihood.
     fn data_terms(&self, values: &Fields, device: &Device) -> Result<Field> {
         let (prediction, scale) = self.observe(values, device)?;
         let [log_likelihood, _] = self.likelihood.score(&prediction, scale.as_ref());
+        let total = log_likelihood + self.space.log_factor(values, device)?;
         match &self.jeffreys {
-            Some(jeffreys) => Ok(log_likelihood + jeffreys.log_density(self, values, device)?),
-            None => Ok(log_likelihood),
+            Some(jeffreys) => Ok(total + jeffreys.log_density(self, values, device)?),
+            None => Ok(total),
         }
     }
 
@@ -96,7 +99,7 @@ impl Joint {
             } else {
                 joint.space.log_prior(&values)?
             };
-            Ok(vec![joint.data_terms(&values, device)? + prior])
+            Ok(vec![joint.data_terms(&values, device)? + prior * joint.prior_weight])
         })?)
     }
 

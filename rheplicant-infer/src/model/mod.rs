@@ -6,6 +6,8 @@ mod conjugacy;
 mod jeffreys;
 mod joint;
 mod linearity;
+mod operations;
+mod owned;
 mod space;
 mod stage_noise;
 mod target;
@@ -17,6 +19,7 @@ use rheplicant::{AnyOperator, Array, Operator, State};
 pub use batched::BatchDensity;
 pub use builder::ModelBuilder;
 pub(crate) use joint::Joint;
+pub use operations::Traced;
 pub(crate) use target::View;
 
 use crate::latent::by_name;
@@ -30,6 +33,8 @@ use crate::{
 pub struct Model {
     pub(crate) joint: Arc<Joint>,
     noise: NoiseModel,
+    /// The declarations, less the data, from which each operation builds a new model.
+    declared: Arc<ModelBuilder>,
     pub(crate) cache: Arc<Cache>,
 }
 
@@ -70,7 +75,7 @@ impl<T> Lazy<T> {
 /// The log posterior at a point, with all its constants but without the evidence.
 #[derive(Clone, Debug)]
 pub struct Density {
-    /// The log-likelihood plus the log prior. It is minus infinity at an impossible point.
+    /// The log-likelihood plus the log prior and any factors. It is minus infinity at an impossible point.
     pub log_posterior: f64,
     /// The log-likelihood.
     pub log_likelihood: f64,
@@ -113,7 +118,14 @@ impl Model {
     }
 
     fn with_joint(&self, joint: Joint) -> Self {
-        Self { joint: Arc::new(joint), noise: self.noise.clone(), cache: Arc::default() }
+        Self { joint: Arc::new(joint), cache: Arc::default(), ..self.clone() }
+    }
+
+    pub(crate) fn with_prior_weight(&self, prior_weight: f64) -> Self {
+        if prior_weight == self.joint.prior_weight {
+            return self.clone();
+        }
+        self.with_joint(Joint { prior_weight, ..(*self.joint).clone() })
     }
 
     /// The model without the clamps that act on a linear block.

@@ -18,8 +18,8 @@ pub(crate) type Closure = dyn Fn(&[Field]) -> rheplicant::Result<Vec<Field>> + S
 pub(crate) enum Source {
     /// One value, for every target.
     Formula(Expr),
-    /// A value for each target, from these latents.
-    Closure(Vec<String>, Arc<Closure>),
+    /// A value for each target, from these latents, or from what has taken their places.
+    Closure(Vec<Expr>, Arc<Closure>),
 }
 
 #[derive(Clone)]
@@ -36,7 +36,14 @@ impl Binding {
     pub fn reads(&self) -> Vec<&str> {
         match &self.source {
             Source::Formula(formula) => formula.names(),
-            Source::Closure(latents, _) => latents.iter().map(String::as_str).collect(),
+            Source::Closure(latents, _) => latents.iter().flat_map(Expr::names).collect(),
+        }
+    }
+
+    pub fn formulas(&mut self) -> &mut [Expr] {
+        match &mut self.source {
+            Source::Formula(formula) => std::slice::from_mut(formula),
+            Source::Closure(latents, _) => latents,
         }
     }
 
@@ -50,11 +57,11 @@ impl Binding {
                 vec![formula.eval(latents, Some(state.grid()))?; self.targets.len()]
             }
             Source::Closure(names, closure) => {
-                let find = |name: &String| {
-                    latents
-                        .get(name)
-                        .cloned()
-                        .ok_or_else(|| rheplicant::Error::unknown("latent", name, latents.keys()))
+                let find = |arg: &Expr| match arg.as_name() {
+                    Some(name) if !latents.contains_key(name) => {
+                        Err(rheplicant::Error::unknown("latent", name, latents.keys()))
+                    }
+                    _ => arg.eval(latents, Some(state.grid())),
                 };
                 let args = names.iter().map(find).collect::<rheplicant::Result<Vec<_>>>()?;
                 rheplicant_compile::stage(&self.targets.join(", "), || closure(&args))??
@@ -85,6 +92,9 @@ pub(crate) struct Space {
     pub regularised: Vec<bool>,
     pub init: Values,
     pub bindings: Vec<Binding>,
+    /// Terms of the log density, and values to report. The one target of each is its name.
+    pub factors: Vec<Binding>,
+    pub records: Vec<Binding>,
 }
 
 impl Space {
@@ -221,6 +231,33 @@ impl Space {
             Some(prior.as_ref()?.family.standard_density(&u.clone().into()))
         });
         terms.fold(Field::scalar(0.0), |total, term| total + term)
+    }
+
+    /// The value of a factor or a record.
+    pub fn term(
+        &self,
+        term: &Binding,
+        values: &Fields,
+        device: &Device,
+    ) -> rheplicant::Result<Field> {
+        Ok(term.values(values, &self.state.for_engine(device))?[0].clone().into())
+    }
+
+    /// The sum of the factors.
+    pub fn log_factor(&self, values: &Fields, device: &Device) -> rheplicant::Result<Field> {
+        let add = |total: Field, factor| Ok(total + self.term(factor, values, device)?.sum());
+        self.factors.iter().try_fold(Field::scalar(0.0), add)
+    }
+
+    /// Whether a factor depends on a latent, directly or through the priors of others.
+    pub fn is_factored(&self, index: usize) -> bool {
+        let mut read: Vec<&str> = self.factors.iter().flat_map(Binding::reads).collect();
+        for (site, prior) in self.sites.iter().zip(&self.priors).skip(index + 1).rev() {
+            if read.contains(&&*site.name) {
+                read.extend(prior.iter().flat_map(Prior::args).flat_map(Expr::names));
+            }
+        }
+        read.contains(&&*self.sites[index].name)
     }
 
     /// The twin with these values bound into it, on the device of `state`.

@@ -55,7 +55,8 @@ impl Target for View<'_> {
     }
 
     fn prior_precision(&self) -> Vec<f64> {
-        self.each_prior().map(|prior| if prior.is_some() { 1.0 } else { NO_PRIOR }).collect()
+        let weight = self.model.joint.prior_weight.max(NO_PRIOR);
+        self.each_prior().map(|prior| if prior.is_some() { weight } else { NO_PRIOR }).collect()
     }
 
     fn cost(&self) -> usize {

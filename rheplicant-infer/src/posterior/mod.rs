@@ -12,7 +12,7 @@ pub use table::Table;
 
 use crate::error::require;
 use crate::latent::{by_name, dimension};
-use crate::{Fit, Model, Result, Site, Values};
+use crate::{Fit, Loss, Model, Result, Site, Values};
 
 /// The most values that a posterior may hold: 8 GiB.
 const MAX_VALUES: usize = 1 << 30;
@@ -52,6 +52,11 @@ pub struct Posterior {
     pub log_evidence: Option<f64>,
     /// The residuals at the best point.
     pub fit: Option<Fit>,
+    /// For an approximation, the [`pareto_k`](crate::diagnostics::pareto_k) of its importance weights;
+    /// for an ensemble, the worst.
+    pub pareto_k: Option<f64>,
+    /// For a variational fit its loss, and for an ensemble each member's.
+    pub losses: Vec<Loss>,
     pub(crate) problems: Vec<Problem>,
     /// By name, a value for each draw.
     pub(crate) statistics: IndexMap<&'static str, Vec<f64>>,
@@ -73,6 +78,8 @@ impl Posterior {
             notes: Vec::new(),
             log_evidence: None,
             fit: None,
+            pareto_k: None,
+            losses: Vec::new(),
             problems: Vec::new(),
             statistics: IndexMap::new(),
             best: values[..dimension(sites)].to_vec(),
@@ -195,7 +202,7 @@ impl Posterior {
     }
 
     /// A statistic of the sampler for each draw, under ArviZ's name: `lp`, `diverging`, `energy`,
-    /// `acceptance_rate`, `step_size`, `tree_depth` or `n_steps`; or Laplace's own density, `log_q`.
+    /// `acceptance_rate`, `step_size`, `tree_depth` or `n_steps`; or an approximation's own density, `log_q`.
     pub fn statistic(&self, name: &str) -> Option<&[f64]> {
         self.statistics.get(name).map(Vec::as_slice)
     }

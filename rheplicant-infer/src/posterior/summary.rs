@@ -77,6 +77,26 @@ pub enum Problem {
         "The posterior is far from Gaussian (Pareto k {pareto_k:.2}, over 0.7). Sample by NUTS."
     )]
     NotGaussian { pareto_k: f64 },
+    #[error(
+        "The guide misses part of the posterior (Pareto k {pareto_k:.2}, over 0.7). Use a richer \
+         guide, or sample by NUTS."
+    )]
+    PoorGuide { pareto_k: f64 },
+    #[error(
+        "`{latent}` is correlated with other unknowns, so the mean-field guide understates its \
+         error about {factor:.1} times. Use a low-rank or full-rank guide."
+    )]
+    TooNarrow { latent: String, factor: f64 },
+    #[error(
+        "The guide was still moving in `{latent}` at the end. Allow more steps or a higher rate, \
+         or start at the peak."
+    )]
+    Unsettled { latent: String },
+    #[error(
+        "{count} of the guide's last steps and draws met a density that is not finite. Narrow the \
+         priors to where the twin is defined."
+    )]
+    GuideOutside { count: usize },
 }
 
 /// A posterior in numbers. It prints as a table.
