@@ -14,6 +14,7 @@ pages! {
     writing_operators: "../docs/writing-operators.md",
     operators: "../docs/operators.md",
     engines: "../docs/engines.md",
+    modules: "../docs/modules.md",
     checks: "../docs/checks.md",
     results: "../docs/results.md",
 }

@@ -166,6 +166,9 @@ fn hmc_settings_outside_their_limits_are_refused() {
     refused(hmc(Hmc { chains: 4, length: Length::Chees, ..Hmc::default() }), &["at least 16"]);
     refused(hmc(Hmc { length: Length::Steps(0), ..Hmc::default() }), &["steps"]);
     refused(hmc(Hmc { length: Length::Time(f64::NAN), ..Hmc::default() }), &["length"]);
+    let wide = |hmc: Hmc| hmc.sample(&custom(2000, |_, _| 0.0), &Key::new(0).into());
+    refused(wide(Hmc { chains: 65_536, draws: 4, ..Hmc::default() }), &["fewer chains"]);
+    refused(wide(Hmc { metric: Metric::Dense, ..Hmc::default() }), &["1000 unknowns"]);
     refused(hmc(Hmc { thin: 0, ..Hmc::default() }), &["thin"]);
 }
 

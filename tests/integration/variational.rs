@@ -168,6 +168,16 @@ fn a_guide_that_cannot_be_trusted_fails_the_verdict() {
             .unwrap()
     };
     assert!(has(&level("a^2"), |problem| *problem == Problem::SeveralPeaks { count: 2 }));
+    let uneven =
+        datum(1.0, 0.1).latent("a", Prior::normal(3.0, 1.0)).bind("level", var("a").pow(2.0));
+    let each = Vi { start: Start::At(vec![-3.0]), ..Ensemble::default().each };
+    let both = uneven
+        .build()
+        .unwrap()
+        .sample(Ensemble { each, ..Ensemble::default() }, Key::new(0))
+        .unwrap();
+    assert!(has(&both, |problem| matches!(problem, Problem::Stragglers { members: 16, .. })));
+    assert!(elements(&both.summary())[0].sd.is_nan());
     let cut = level("a + 0*ln(a - 0.8)");
     assert!(has(&cut, |problem| matches!(problem, Problem::GuideOutside { .. })));
     assert!(cut.draws("a").unwrap().values().iter().all(|a| a.is_finite()));
@@ -221,6 +231,38 @@ fn the_weight_of_the_prior_moves_an_ensemble_as_it_should() {
             }
             error => refused(error, &["prior_weight is 0"]),
         }
+    }
+}
+
+#[test]
+fn a_factor_that_cannot_be_compiled_is_still_fitted() {
+    let untraceable =
+        |x: &[Field]| Ok((&x[0] - 2.0).square() * -0.5 + x[0].to_array()?.at(0, 0) * 0.0);
+    let model = datum(1.0, 1.0).free("level", Prior::normal(0.0, 1.0)).factor_with(
+        "pull",
+        ["level"],
+        untraceable,
+    );
+    let vi = Vi { steps: 300, rate: 0.03, particles: 2, draws: 1000, ..Vi::default() };
+    let summary = model.build().unwrap().sample(vi, Key::new(0)).unwrap().summary();
+    matches_moments("fallback", &summary, &[1.0], &[3f64.sqrt().recip()]);
+    let is_explained = |note: &String| note.contains("op by op") && note.contains("`pull`");
+    assert!(summary.notes.iter().any(is_explained), "{summary}");
+}
+
+#[test]
+fn adam_in_tensor_code_follows_its_definition() {
+    let (adam, mut stream) = (Adam::new(0.1).cosine(6), Key::new(0).stream());
+    let (mut x, mut moments) = (Field::scalar(1.0), [0.0; 2].map(Field::scalar));
+    let (mut want, mut mean, mut square) = (1.0, 0.0, 0.0);
+    for step in 0..8 {
+        let g = stream.normal();
+        (x, moments) = adam.step(&x, &g.into(), moments, &f64::from(step).into());
+        (mean, square) = (0.9 * mean + 0.1 * g, 0.999 * square + 0.001 * g * g);
+        let rate = 0.1 * (TAU / 4.0 * f64::from(step.min(6)) / 6.0).cos().powi(2);
+        let spread = f64::sqrt(square / (1.0 - 0.999f64.powi(step + 1))) + 1e-8;
+        want -= rate * mean / (1.0 - 0.9f64.powi(step + 1)) / spread;
+        close(step, x.to_array().unwrap().values(), &[want], 1e-12);
     }
 }
 

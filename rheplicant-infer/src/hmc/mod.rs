@@ -19,6 +19,9 @@ use length::{MAX_STEPS, Pacer};
 use lockstep::Lockstep;
 
 const MAX_CHAINS: usize = 1 << 16;
+/// The most values in all chains' positions. A transition holds about 16 arrays of that size.
+const MAX_STATE: usize = 1 << 25;
+const MAX_DENSE: usize = 1000;
 /// The metric and the length are learnt from this many chains, so that more cost the host nothing.
 const TEACHERS: usize = 32;
 /// The directions of a low-rank metric. Their number is fixed, so that a step is compiled once.
@@ -79,6 +82,10 @@ impl Hmc {
         check_draws(chains, draws, dim)?;
         let (count, name) = (draws * thin, "the number of draws times thin");
         require(count <= MAX_KEY_STEPS / 2, name, count, "at most 2^30")?;
+        let (size, name) = (chains * dim, "the number of chains times that of unknowns");
+        require(size <= MAX_STATE, name, size, "at most 2^25; use fewer chains")?;
+        let fits = self.metric != Metric::Dense || dim <= MAX_DENSE;
+        require(fits, "metric", "dense", "low rank or diagonal above 1000 unknowns")?;
         self.length.check(chains)
     }
 

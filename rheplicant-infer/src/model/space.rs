@@ -245,7 +245,13 @@ impl Space {
 
     /// The sum of the factors.
     pub fn log_factor(&self, values: &Fields, device: &Device) -> rheplicant::Result<Field> {
-        let add = |total: Field, factor| Ok(total + self.term(factor, values, device)?.sum());
+        let add = |total: Field, factor: &Binding| {
+            let blame = |error| rheplicant::Error::At {
+                node: factor.targets[0].clone(),
+                error: Box::new(error),
+            };
+            Ok(total + self.term(factor, values, device).map_err(blame)?.sum())
+        };
         self.factors.iter().try_fold(Field::scalar(0.0), add)
     }
 

@@ -156,9 +156,11 @@ impl Posterior {
             ));
         }
         self.notes.extend(model.check_identifiable()?.and_then(|report| report.prior_only_note()));
+        let has_factors = !model.joint.space.factors.is_empty();
+        let density = has_factors.then(|| model.standard_density(true)).transpose()?;
+        let fallback = model.fallback().or(density.and_then(|density| density.fallback()));
         self.notes.extend(
-            model
-                .fallback()
+            fallback
                 .map(|reason| format!("The model ran op by op, which is slow, because {reason}.")),
         );
         Ok(Self { fit: Some(fit), ..self })

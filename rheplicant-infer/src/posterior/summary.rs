@@ -97,6 +97,11 @@ pub enum Problem {
          priors to where the twin is defined."
     )]
     GuideOutside { count: usize },
+    #[error(
+        "{count} of {members} members ended with a loss more than 5 above the best, so the mixture \
+         gives them far too much weight. Read each member on its own, or narrow the priors."
+    )]
+    Stragglers { count: usize, members: usize },
 }
 
 /// A posterior in numbers. It prints as a table.
@@ -181,8 +186,9 @@ impl Posterior {
             };
         }
         let ((mean, variance), in_order) = (moments(values), sorted(values));
-        let (sd, quantiles) =
-            (variance.sqrt(), [0.05, 0.5, 0.95].map(|level| quantile(&in_order, level)));
+        // The spread of an ensemble's peaks must not pass for an error bar.
+        let sd = if self.kind == Kind::Point { f64::NAN } else { variance.sqrt() };
+        let quantiles = [0.05, 0.5, 0.95].map(|level| quantile(&in_order, level));
         match diagnoser.map(|diagnoser| diagnoser.diagnose(values)) {
             Some(d) => Statistics {
                 mean,

@@ -21,6 +21,8 @@ use crate::{Descent, Driver, Function, Map, Posterior, Problem, Result};
 const MAX_DRIFT: f64 = 0.1;
 /// The least share of a marginal width that a mean-field guide may keep.
 const MIN_WIDTH: f64 = 0.8;
+/// A member whose loss exceeds the best by this has under 1% of that one's weight in the posterior.
+const MAX_LAG: f64 = 5.0;
 
 pub(super) struct Trained<'a> {
     pub settings: &'a Ensemble,
@@ -42,6 +44,9 @@ impl Trained<'_> {
             _ => self.gaussians(&parameters, driver)?,
         };
         posterior.problems.extend(self.origins[0].doubt.clone());
+        let least = self.losses[self.best()].last;
+        let count = self.losses.iter().filter(|loss| loss.last > least + MAX_LAG).count();
+        posterior.problems.extend((count > 0).then_some(Problem::Stragglers { count, members }));
         let mut seen = std::collections::HashSet::new();
         posterior.problems.retain(|problem| seen.insert(discriminant(problem)));
         posterior.notes.extend((members > 1).then(|| {
@@ -148,6 +153,8 @@ impl Trained<'_> {
         let mut note = format!("This is a variational approximation, with a loss of {loss:.2}.");
         if k.is_finite() {
             note += &format!(" Its Pareto k is {k:.2}, where over 0.7 is poor.");
+        } else if k < 0.0 {
+            note += " Its importance weights are nearly equal, so they have no Pareto k.";
         }
         if self.settings.each.guide == Guide::MeanField {
             note += " A mean-field guide understates the errors of correlated unknowns.";
