@@ -53,7 +53,7 @@ pub use linear::{Cg, Factor, Gaussian, Gls, LinearBlock, LinearOperator, Reweigh
 pub use model::{Density, Fit, Model, ModelBuilder};
 pub use noise::NoiseModel;
 pub use nuts::{Metric, Nuts, Start};
-pub use optimise::{Descent, Map, Optimum, Polish, Rule};
+pub use optimise::{Adam, Descent, Map, Optimum, Polish, Rule};
 pub use posterior::{Posterior, Problem, Statistics, Summary, Table};
 pub use prior::Prior;
 pub use target::{Evaluator, Target};

@@ -1,10 +1,12 @@
 //! The optimiser: from several starts, a rough descent and then a polish to a stationary point.
 
+mod adam;
 mod descent;
 mod hessian;
 mod lbfgs;
 mod newton;
 
+pub use adam::Adam;
 pub use descent::{Descent, Rule};
 pub(crate) use hessian::{MAX_HESSIAN, white_hessian};
 
