@@ -6,6 +6,9 @@
 //! with all tracing and compiling; `warm_s` is the median after it; `peak_mib` is the most memory
 //! that the process held.
 
+#[path = "workloads/train.rs"]
+mod train;
+
 use std::f64::consts::{PI, TAU};
 use std::hint::black_box;
 use std::time::Instant;
@@ -188,7 +191,7 @@ fn peak_mib() -> Option<f64> {
 }
 
 fn main() -> Result<()> {
-    let usage = "usage: workloads forward|gradient|draws|nuts|joint [N_TIME N_FREQ]";
+    let usage = "usage: workloads forward|gradient|draws|nuts|joint|train [N_TIME N_FREQ]";
     // Cargo adds `--bench` to the arguments.
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
     let (workload, size) = match &args[..] {
@@ -204,6 +207,7 @@ fn main() -> Result<()> {
         "draws" => draws(size),
         "nuts" => sample(size, 4, false, &nuts),
         "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),
+        "train" => train::step(size),
         _ => Err(usage.into()),
     }?;
     let mut line = json!({ "workload": workload, "size": size, "device": "cpu" });

@@ -34,6 +34,8 @@ enum Command {
     Simulate(commands::Simulate),
     /// Predict the error bars from the Fisher information, without fitting
     Forecast(commands::Forecast),
+    /// Train a network at one node of the twin, and write its weights
+    Train(commands::Train),
     /// Validate an experiment, and say how it would be fitted
     Check(commands::Check),
 }
@@ -44,6 +46,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Simulate(command) => command.execute(),
         Command::Forecast(command) => command.execute(),
+        Command::Train(command) => command.execute(),
         Command::Check(command) => command.execute(),
     };
     result.unwrap_or_else(|failure| {

@@ -15,5 +15,6 @@ pages! {
     operators: "../docs/operators.md",
     engines: "../docs/engines.md",
     checks: "../docs/checks.md",
+    surrogates: "../docs/surrogates.md",
     results: "../docs/results.md",
 }

@@ -1,6 +1,6 @@
 //! Functions that Burn lacks, or whose derivative it gets wrong, in plain tensor code.
 
-use burn::tensor::{Bool, Tensor};
+use burn::tensor::{Bool, DType, Device, Int, Tensor, TensorData};
 
 use crate::trace;
 
@@ -49,4 +49,15 @@ pub fn gelu<const D: usize>(x: Tensor<D>) -> Tensor<D> {
 /// `x` with a gradient of zero. Burn's `detach` leaves no mark in a trace, so it has no effect there.
 pub fn stop_gradient<const D: usize>(x: Tensor<D>) -> Tensor<D> {
     trace::hold(&x).unwrap_or_else(|| x.detach().set_require_grad(false))
+}
+
+/// These `rows` of `x`. When compiled, the work that only its other rows need is left out.
+pub fn only_rows(x: Tensor<2>, rows: &[usize]) -> Tensor<2> {
+    trace::rows(&x, rows).unwrap_or_else(|| x.clone().select(0, indices(rows, &x.device())))
+}
+
+/// Fixed positions, as Burn's `select` takes them.
+pub fn indices(positions: &[usize], device: &Device) -> Tensor<1, Int> {
+    let data = TensorData::new(positions.iter().map(|&i| i as i64).collect(), [positions.len()]);
+    Tensor::from_data(data, (device, DType::I64))
 }

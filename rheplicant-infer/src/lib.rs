@@ -44,7 +44,7 @@ mod posterior;
 mod prior;
 mod target;
 
-pub use analysis::{Covariance, Identifiability, Information, Predictive, Sensitivity};
+pub use analysis::{Covariance, Identifiability, Information, Pairs, Predictive, Sensitivity};
 pub use driver::{Driver, Progress};
 pub use engines::{Auto, Block, BlockEngine, Collapsed, Engine, Exact, Laplace, Plan, Route};
 pub use error::{Error, Result};

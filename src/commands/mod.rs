@@ -5,6 +5,7 @@ mod forecast;
 mod new;
 mod run;
 mod simulate;
+mod train;
 
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,7 @@ pub use forecast::Forecast;
 pub use new::New;
 pub use run::Run;
 pub use simulate::Simulate;
+pub use train::Train;
 
 use crate::experiment::{Experiment, Item};
 use crate::failure::{Failure, Result};

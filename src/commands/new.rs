@@ -16,7 +16,8 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 5] = examples!("tour", "foreground", "joint", "degenerate", "edges");
+const EXAMPLES: [(&str, &str); 7] =
+    examples!("tour", "foreground", "joint", "degenerate", "edges", "surrogate", "emulator");
 
 #[derive(Args)]
 pub struct New {
@@ -61,8 +62,9 @@ impl New {
                 ),
             }
         })?;
+        let next = if text.contains("\n[train]") { "train" } else { "run" };
         say(format_args!(
-            "Wrote {0} from the example `{name}`. Next: rheplicant run {0}",
+            "Wrote {0} from the example `{name}`. Next: rheplicant {next} {0}",
             path.display()
         ));
         Ok(ExitCode::SUCCESS)

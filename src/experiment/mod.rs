@@ -9,6 +9,7 @@ mod latents;
 mod locate;
 mod noise;
 mod order;
+mod train;
 mod twin;
 mod values;
 
@@ -20,6 +21,7 @@ use rheplicant_infer::{Model, NoiseModel, Values};
 pub use checks::Checks;
 pub use document::Item;
 use engine::Choice;
+pub use train::Lesson;
 
 use crate::data::{Column, Recording, Request, Role};
 use crate::failure::Result;
@@ -47,8 +49,9 @@ impl Experiment {
         seed: Option<u64>,
         execution: Execution,
     ) -> Result<Self> {
-        document.keys(&["seed", "grid", "twin", "data", "latents", "fit", "checks"])?;
+        document.keys(&["seed", "grid", "twin", "data", "latents", "fit", "checks", "train"])?;
         document.optional("fit", |fit| fit.keys(engine::KEYS))?;
+        document.optional("train", |train| train.keys(train::KEYS))?;
         let seed = seed.or(document.optional("seed", Item::whole)?).unwrap_or(0);
         let request = document.optional("data", request)?.unwrap_or_default();
         let recording = data.map(|path| Recording::read(path, &request)).transpose()?;
@@ -98,15 +101,30 @@ impl Experiment {
             .unwrap_or_default())
     }
 
-    /// The model of the recorded data, or else of a simulation.
-    pub fn model(&self) -> Result<Model> {
+    /// The twin to fit, and its noise with all flags and weights.
+    fn likelihood(&self) -> Result<(Assembly, NoiseModel)> {
         let (twin, noise) =
             noise::noise(&self.document, &self.twin, self.state.grid(), self.recording.as_ref())?;
         let recording = self.recording.iter();
         let flags = recording.clone().flat_map(|recording| &recording.flags).chain(&self.flags);
         let weights = recording.flat_map(|recording| &recording.weights).chain(&self.weights);
         let noise = flags.cloned().fold(noise, NoiseModel::flagged);
-        let noise = weights.cloned().fold(noise, NoiseModel::weighted);
+        Ok((twin, weights.cloned().fold(noise, NoiseModel::weighted)))
+    }
+
+    /// The recorded data, or else a simulation.
+    fn data(&self) -> Result<Array> {
+        match &self.recording {
+            Some(recording) => Ok(recording.values.clone()),
+            None => {
+                self.simulator()?.run(self.night_key(0)).map_err(|error| self.locate(error.into()))
+            }
+        }
+    }
+
+    /// The model of those data.
+    pub fn model(&self) -> Result<Model> {
+        let (twin, noise) = self.likelihood()?;
         let builder = Model::builder(twin.clone(), &self.state).execution(self.execution.clone());
         let builder = latents::declare(
             builder,
@@ -115,14 +133,8 @@ impl Experiment {
             self.state.grid(),
         )?;
         let builder = latents::jeffreys(builder, self.document.get("fit"))?;
-        let data = match &self.recording {
-            Some(recording) => recording.values.clone(),
-            None => self
-                .simulator()?
-                .run(self.night_key(0))
-                .map_err(|error| self.locate(error.into()))?,
-        };
-        let model = builder.observe(data, noise).build().map_err(|error| self.locate(error))?;
+        let model =
+            builder.observe(self.data()?, noise).build().map_err(|error| self.locate(error))?;
         match model.n_data() {
             0 => Err(self
                 .document

@@ -3,11 +3,12 @@
 use std::ops::RangeInclusive;
 
 use rheplicant::Dimension::{self, Frequency, Impedance, Length, Temperature, Time};
-use rheplicant::{Assembly, At, Axis, Field, Grid};
+use rheplicant::{AnyOperator, Array, Assembly, At, Axis, Field, Grid, Operator, device};
+use rheplicant_learn::{Emulator, load_operator};
 use rheplicant_radio::ForegroundFamily::*;
 use rheplicant_radio::{
     Adc, AntennaLoss, Bandpass, BeamSpill, Cable, CalLoad, Foreground, Gain, Gamma, GlobalSignal,
-    Noise, NoiseWave, RadiometerNoise, assemble,
+    Noise, NoiseWave, RadiometerNoise, assemble, single_antenna,
 };
 
 use super::document::{Item, Value};
@@ -16,10 +17,17 @@ use crate::failure::Result;
 
 type Reader = fn(&Entry) -> Result<Vec<At>>;
 
+/// The key of a trained network's file, on any node.
+const WEIGHTS: &str = "weights";
+
 const NODES: [(&str, Reader); 10] = [
     ("global_signal", global_signal),
     ("foregrounds", |entry| {
-        entry.item.each().iter().map(|item| foreground(&entry.at(item))).collect()
+        let one = |item| match entry.at(item).trained()? {
+            Some(network) => Ok(At::node("foregrounds", network)),
+            None => foreground(&entry.at(item)),
+        };
+        entry.item.each().iter().map(one).collect()
     }),
     ("beam_spill", beam_spill),
     ("antenna_loss", antenna_loss),
@@ -32,12 +40,17 @@ const NODES: [(&str, Reader); 10] = [
 ];
 
 pub fn twin(section: &Item, grid: &Grid) -> Result<Assembly> {
-    section.keys(&NODES.map(|node| node.0))?;
+    let has_weights =
+        |node: &&str| section.get(node).is_some_and(|item| item.get(WEIGHTS).is_some());
+    let nodes = single_antenna().nodes().iter().map(|node| &*node.id);
+    let known: Vec<_> = NODES.iter().map(|node| node.0).chain(nodes.filter(has_weights)).collect();
     let mut operators = Vec::new();
-    for (node, read) in NODES {
-        operators.extend(
-            section.optional(node, |item| read(&Entry { item, grid }))?.into_iter().flatten(),
-        );
+    for (node, item) in section.keys(&known)?.entries()? {
+        let entry = Entry { item, grid };
+        match (entry.trained()?, NODES.iter().find(|known| known.0 == node)) {
+            (None, Some((_, read))) => operators.extend(read(&entry)?),
+            (network, _) => operators.extend(network.map(|network| At::node(node, network))),
+        }
     }
     section.blame(assemble(operators))
 }
@@ -90,6 +103,20 @@ impl<'a> Entry<'a> {
             "a fraction between 0 and 1, not a percentage or decibels",
         )
         .map(|()| field)
+    }
+
+    /// The network that the entry names, if it does. An emulator's parameters may stand beside it.
+    fn trained(&self) -> Result<Option<AnyOperator>> {
+        let Some(file) = self.item.get(WEIGHTS) else { return Ok(None) };
+        let mut network = file.blame(load_operator(file.file()?))?;
+        let names =
+            network.downcast::<Emulator>().map(|_| network.parameters()).unwrap_or_default();
+        self.item.keys(&names.keys().map(String::as_str).chain([WEIGHTS]).collect::<Vec<_>>())?;
+        for (name, item) in self.item.entries()?.iter().filter(|entry| entry.0 != WEIGHTS) {
+            let value = Array::row(item.list(unit_of(name))?).to_tensor(&device::cpu());
+            network = item.blame(network.bind(&device::cpu(), &[(name.clone(), value)].into()))?;
+        }
+        Ok(Some(network))
     }
 
     /// An operator's only parameter, with or without its name.
@@ -172,6 +199,13 @@ fn antenna_loss(entry: &Entry) -> Result<Vec<At>> {
 fn cal_loads(entry: &Entry) -> Result<Vec<At>> {
     let load = |(name, item): (&String, _)| {
         let load = entry.at(item);
+        match load.trained()? {
+            Some(network) if network.label() == Some(name) => {
+                return Ok(At::node("cal_loads", network));
+            }
+            Some(_) => return Err(item.error("these weights were not trained for this load")),
+            None => {}
+        }
         if let Value::Table(_) = item.value {
             item.keys(&["t_load"])?;
         }

@@ -39,7 +39,7 @@ fn operator(kind: &str, case: &Value, load: usize) -> AnyOperator {
     }
 }
 
-fn state(s: &Value) -> Result<State> {
+pub fn state(s: &Value) -> Result<State> {
     let mut state = State::new(&Grid::new(numbers(&s["time"]), numbers(&s["freq"]))?);
     if let Some(switch) = s["extra"].get("receiver_input") {
         state = switched(state, switch)?;
@@ -83,7 +83,7 @@ fn gradients(
 }
 
 /// `own` gives our path for a reference name. Where it holds `*`, it is one path for each source.
-fn check_gradients(
+pub fn check_gradients(
     name: &str,
     operator: &AnyOperator,
     state: &State,
@@ -121,7 +121,7 @@ fn check_gradients(
     }
 }
 
-fn check_output(name: &str, operator: &AnyOperator, state: &State, out: &Value, rtol: f64) {
+pub fn check_output(name: &str, operator: &AnyOperator, state: &State, out: &Value, rtol: f64) {
     let end = operator.forward(state).unwrap();
     if let Some(key) = out.get("key") {
         assert_eq!(end.key().unwrap().to_values()[..], numbers(key));

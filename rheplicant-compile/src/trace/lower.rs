@@ -80,6 +80,9 @@ impl<'a> Lowering<'a> {
             Event::Hold { out, input } => {
                 (out, self.value(*input).map(|x| self.b.unary(Unary::Hold, x)))
             }
+            Event::Rows { out, input, indices } => {
+                (out, self.value(*input).map(|x| self.b.only_rows(x, indices)))
+            }
             Event::Random { out, key, path, draw, shape } => {
                 let key = self
                     .value(*key)

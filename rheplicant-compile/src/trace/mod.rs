@@ -2,6 +2,7 @@
 
 mod axes;
 mod lower;
+mod rows;
 
 use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe};
@@ -16,7 +17,7 @@ pub(crate) use axes::matrix_shape;
 pub(crate) use lower::Lowering;
 
 use crate::array::{Array, Shape};
-use crate::program::{Builder, Draw, Program};
+use crate::program::{Builder, Draw, Indices, Program};
 use crate::{Error, device};
 
 /// A key's position in the list of the running trace.
@@ -28,6 +29,7 @@ pub(crate) enum Event {
     Leave,
     Constant { out: TensorId, array: Array },
     Hold { out: TensorId, input: TensorId },
+    Rows { out: TensorId, input: TensorId, indices: Indices },
     Random { out: TensorId, key: TensorId, path: Vec<u64>, draw: Draw, shape: Shape },
     Call { outs: Vec<TensorId>, inputs: Vec<TensorId>, program: Arc<Program> },
     Refusal(String),
@@ -177,6 +179,17 @@ pub(crate) fn constant(array: &Array, device: &Device) -> Option<Tensor<2>> {
 pub(crate) fn hold<const D: usize>(tensor: &Tensor<D>) -> Option<Tensor<D>> {
     let input = id(tensor)?;
     result(tensor.dims(), &tensor.device(), |out, _| Event::Hold { out, input })
+}
+
+pub(crate) fn rows(tensor: &Tensor<2>, indices: &[usize]) -> Option<Tensor<2>> {
+    let (input, [rows, columns]) = (id(tensor)?, tensor.dims());
+    // Burn's own selection has the messages for bad indices.
+    indices.iter().max().filter(|&&last| last < rows)?;
+    result([indices.len(), columns], &tensor.device(), |out, _| Event::Rows {
+        out,
+        input,
+        indices: indices.into(),
+    })
 }
 
 pub(crate) fn random(

@@ -77,6 +77,12 @@ pub enum Problem {
         "The posterior is far from Gaussian (Pareto k {pareto_k:.2}, over 0.7). Sample by NUTS."
     )]
     NotGaussian { pareto_k: f64 },
+    #[error(
+        "The approximation is far from the posterior: as importance samples, its draws are worth \
+         {:.0}% of their number, where 50% is needed. Train on more simulations, or sample by NUTS.",
+        100.0 * efficiency
+    )]
+    Inefficient { efficiency: f64 },
 }
 
 /// A posterior in numbers. It prints as a table.

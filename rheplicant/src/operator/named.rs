@@ -8,9 +8,11 @@ use burn::tensor::Device;
 use crate::{CompositeError, Error, Result};
 
 /// Makes a struct a module through one field, whose own name is left out of parameter paths.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! delegate_module {
-    ($Type:ty, $field:ident) => {
-        impl burn::module::Module for $Type {
+    ($Type:ty, $field:ident $(, $M:ident)?) => {
+        impl$(<$M: burn::module::Module + burn::module::ModuleDisplay>)? burn::module::Module for $Type {
             fn collect_devices(&self, devices: burn::module::Devices) -> burn::module::Devices {
                 self.$field.collect_devices(devices)
             }
@@ -44,13 +46,13 @@ macro_rules! delegate_module {
             }
         }
 
-        impl burn::module::ModuleDisplayDefault for $Type {
+        impl$(<$M: burn::module::ModuleDisplay>)? burn::module::ModuleDisplayDefault for $Type {
             fn content(&self, content: burn::module::Content) -> Option<burn::module::Content> {
                 burn::module::ModuleDisplayDefault::content(&self.$field, content)
             }
         }
 
-        impl burn::module::ModuleDisplay for $Type {}
+        impl$(<$M: burn::module::ModuleDisplay>)? burn::module::ModuleDisplay for $Type {}
     };
 }
 pub(crate) use delegate_module;

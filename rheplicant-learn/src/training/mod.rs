@@ -1,0 +1,141 @@
+//! The one training loop: Adam with a falling rate, checked at intervals, keeping the best weights.
+
+mod history;
+mod objective;
+mod step;
+
+use rheplicant::{Array, Batch, Key, Stream};
+use rheplicant_infer::{Adam, Driver};
+
+pub use history::{Check, History, Outcome, Stop, Trained};
+pub(crate) use objective::{Minibatches, Objective};
+use step::Stepper;
+
+use crate::Result;
+use crate::error::{require, require_count};
+
+/// A run that ends this many times further from zero than it began, plus one, has diverged.
+const RUNAWAY: f64 = 10.0;
+/// The most checks in a history.
+const MAX_CHECKS: usize = 1 << 20;
+
+/// How a network is trained. A row is a time sample of a waterfall, or one simulation.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct Training {
+    /// The most steps.
+    pub steps: usize,
+    /// Adam's first learning rate. It falls along half a cosine, to zero at the last step.
+    pub rate: f64,
+    /// The most rows in a step, or else all of them.
+    pub batch: Option<usize>,
+    /// The fraction of the rows that is held out to choose the best weights. With none held out, the
+    /// training rows choose.
+    pub validation: f64,
+    /// The steps between checks of that loss.
+    pub check_every: usize,
+    /// Stops after this many steps without a better check. Keep it long: the loss is noisy until the
+    /// rate has fallen.
+    pub patience: Option<usize>,
+}
+
+impl Default for Training {
+    fn default() -> Self {
+        Self {
+            steps: 3000,
+            rate: 1e-3,
+            batch: None,
+            validation: 0.1,
+            check_every: 50,
+            patience: None,
+        }
+    }
+}
+
+impl Training {
+    /// Refuses settings that cannot train.
+    pub fn check(&self) -> Result<()> {
+        require_count("steps", self.steps, 1 << 30)?;
+        rheplicant::Error::require_positive("rate", self.rate)?;
+        let least = self.steps.div_ceil(MAX_CHECKS);
+        let expected = format!("at least {least}");
+        require(self.check_every >= least, "check_every", self.check_every, &expected)?;
+        require(self.batch != Some(0), "batch", 0, "at least 1")?;
+        require(self.patience != Some(0), "patience", 0, "at least 1")?;
+        let fraction = self.validation;
+        Ok(require((0.0..1.0).contains(&fraction), "validation", fraction, "from 0 to under 1")?)
+    }
+
+    /// `rows` at random, parted into those to train on and those to hold out.
+    pub(crate) fn split(&self, mut rows: Vec<usize>, key: Key) -> Result<[Vec<usize>; 2]> {
+        self.check()?;
+        let held = (self.validation * rows.len() as f64).round() as usize;
+        let expected = format!("0, or enough to hold out some but not all of {} rows", rows.len());
+        let fits = self.validation == 0.0 || (1..rows.len()).contains(&held);
+        require(fits, "validation", self.validation, &expected)?;
+        shuffle(&mut rows, &mut key.stream());
+        let held = rows.split_off(rows.len() - held);
+        Ok([rows, held])
+    }
+
+    /// Descends from the weights `start`, and has `finish` make the result from the best.
+    pub(crate) fn run<T>(
+        &self,
+        objective: &Objective,
+        start: &[Array],
+        driver: &Driver,
+        finish: impl FnOnce(Vec<Array>) -> Result<T>,
+    ) -> Outcome<T> {
+        let job = |_, key| Ok(self.descend(objective, start, key, driver));
+        let (flat, history) = driver.run("training", 0..1, self.steps, job)?.swap_remove(0)?;
+        let trained = Trained { best: finish(step::unpack(&flat.read()?, start))?, history };
+        match trained.history.stop {
+            Stop::Diverged => Err(crate::TrainError::Diverged(Box::new(trained))),
+            _ => Ok(trained),
+        }
+    }
+
+    fn descend(
+        &self,
+        objective: &Objective,
+        start: &[Array],
+        key: Key,
+        driver: &Driver,
+    ) -> Result<(Batch, History)> {
+        let adam = Adam::new(self.rate).cosine(self.steps);
+        let mut stepper = Stepper::new(objective, start, adam, key)?;
+        let first = stepper.score()?;
+        require(first.is_finite(), "the loss before training", first, "finite")?;
+        let mut checks = vec![Check { step: 0, training: f64::NAN, validation: first }];
+        let (mut best, mut weights) = (checks[0], stepper.weights());
+        let mut last = best;
+        let patience = self.patience.unwrap_or(usize::MAX);
+        while last.step < self.steps
+            && last.step - best.step < patience
+            && last.validation.is_finite()
+        {
+            let steps = self.check_every.min(self.steps - last.step);
+            let training = stepper.advance(steps)?;
+            last = Check { step: last.step + steps, training, validation: stepper.score()? };
+            if last.validation.is_finite() && last.validation < best.validation {
+                (best, weights) = (last, stepper.weights());
+            }
+            checks.push(last);
+            (0..steps).for_each(|_| driver.advance());
+        }
+        // A held-out loss may rise through over-fitting alone, so both must have run away.
+        let limit = first + RUNAWAY * (first.abs() + 1.0);
+        let stop = match last.step {
+            _ if !last.validation.is_finite() => Stop::Diverged,
+            _ if last.validation > limit && last.training > limit => Stop::Diverged,
+            step if step < self.steps => Stop::Patience,
+            _ => Stop::Steps,
+        };
+        Ok((weights, History { checks, best, stop }))
+    }
+}
+
+fn shuffle<T>(items: &mut [T], stream: &mut Stream) {
+    for last in (1..items.len()).rev() {
+        items.swap(last, (stream.uniform() * (last + 1) as f64) as usize);
+    }
+}

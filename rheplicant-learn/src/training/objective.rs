@@ -1,0 +1,64 @@
+//! Losses as functions of the weights, which are their hot inputs.
+
+use burn::tensor::Tensor;
+use rheplicant::{Array, Execution, Key};
+use rheplicant_compile::Port;
+
+use super::Training;
+use crate::error::require_count;
+use crate::{Function, Mlp, Result};
+
+/// The most values in one layer's output for one batch of rows: 512 MiB.
+const MAX_ACTIVATIONS: usize = 1 << 26;
+
+pub(crate) struct Objective {
+    pub minibatches: Minibatches,
+    /// The loss that chooses the best weights.
+    pub score: Function,
+}
+
+pub(crate) enum Minibatches {
+    /// A loss for each, with its rows compiled in.
+    Fixed(Vec<Function>),
+    /// One loss, whose last inputs are slow and take some of the `rows` of each table.
+    Drawn { loss: Function, tables: [Array; 2], rows: Vec<usize>, size: usize },
+}
+
+impl Objective {
+    /// The mean over rows of `loss(network(inputs), targets)`, which gives their sum.
+    pub fn of_tables(
+        network: &Mlp,
+        tables: [Array; 2],
+        loss: impl Fn(Tensor<2>, Tensor<2>) -> Tensor<2> + Clone + Send + Sync + 'static,
+        training: &Training,
+        execution: &Execution,
+        key: Key,
+    ) -> Result<Self> {
+        let [rows, held] = training.split((0..tables[0].shape()[0]).collect(), key)?;
+        let weights = network.weights()?;
+        let widest = weights.iter().map(|array| array.shape()[1]).fold(1, usize::max);
+        let over = |rows: &[usize]| -> Result<Function> {
+            let name = "the number of rows in a batch, or held out";
+            require_count(name, rows.len(), MAX_ACTIVATIONS / widest)?;
+            let hot = weights.iter().map(|array| Port::hot(array.shape()));
+            let ports = hot.chain(tables.iter().map(|table| Port::slow(take(table, rows))));
+            let (network, loss, share) = (network.clone(), loss.clone(), 1.0 / rows.len() as f64);
+            Ok(Function::new(ports.collect(), execution, move |inputs, _| {
+                let (weights, tables) = inputs.split_at(inputs.len() - 2);
+                let output = network.forward_with(weights, tables[0].clone());
+                Ok(vec![loss(output, tables[1].clone()) * share])
+            })?)
+        };
+        let score = over(if held.is_empty() { &rows } else { &held })?;
+        let minibatches = match training.batch.filter(|&size| size < rows.len()) {
+            Some(size) => Minibatches::Drawn { loss: over(&rows[..size])?, tables, rows, size },
+            None => Minibatches::Fixed(vec![over(&rows)?]),
+        };
+        Ok(Self { minibatches, score })
+    }
+}
+
+pub(super) fn take(table: &Array, rows: &[usize]) -> Array {
+    let values = rows.iter().map(|&row| table.row_values(row)).collect::<Vec<_>>().concat();
+    Array::new([rows.len(), table.shape()[1]], values).expect("whole rows fill the shape")
+}
