@@ -150,7 +150,11 @@ impl Mlp {
     pub(crate) fn forward_with(&self, weights: &[Tensor<2>], mut x: Tensor<2>) -> Tensor<2> {
         for (index, [weight, bias]) in weights.as_chunks().0.iter().enumerate() {
             x = if index == 0 { x } else { self.activation.apply(x) };
-            x = x.matmul(weight.clone()) + bias.clone();
+            x = match weight.dims() {
+                // As a sum, a lone output joins the pass of the activation before it.
+                [_, 1] => (x * weight.clone().transpose()).sum_dim(1),
+                _ => x.matmul(weight.clone()),
+            } + bias.clone();
         }
         x
     }

@@ -271,3 +271,68 @@ pub(crate) fn scalar_result(op: &Op, args: &[f64]) -> f64 {
     }
     out[0]
 }
+
+/// Writes the transpose of `x`, which has this shape.
+pub(super) fn transpose(out: &mut [f64], x: &[f64], [rows, columns]: [usize; 2]) {
+    // Eight rows at a time, so that each cache line that is written is written whole.
+    let mut bands = x.chunks_exact(8 * columns);
+    for (band, x) in bands.by_ref().enumerate() {
+        let lines: [_; 8] = std::array::from_fn(|row| &x[row * columns..][..columns]);
+        for (column, out) in (0..columns).zip(out.chunks_exact_mut(rows)) {
+            out[8 * band..][..8].copy_from_slice(&lines.map(|line| line[column]));
+        }
+    }
+    for (row, x) in (rows / 8 * 8..).zip(bands.remainder().chunks_exact(columns)) {
+        out.chunks_exact_mut(rows).zip(x).for_each(|(out, &x)| out[row] = x);
+    }
+}
+
+/// `out = a b` for a network's small layers, where faer's setting up costs more than the arithmetic.
+pub(super) struct SmallProduct<'a> {
+    pub out: &'a mut [f64],
+    pub a: &'a [f64],
+    pub b: &'a [f64],
+    pub inner: usize,
+    pub width: usize,
+}
+
+impl SmallProduct<'_> {
+    /// Rows must be whole vectors for every instruction set.
+    pub fn suits([height, width]: [usize; 2], inner: usize) -> bool {
+        width.is_multiple_of(8) && height * inner * width <= 1 << 13
+    }
+
+    /// Fills the rows from `first` in groups of `N`, and returns the first that is left.
+    #[inline(always)]
+    fn groups<S: Simd, const N: usize>(&mut self, simd: S, first: usize) -> usize {
+        let (inner, vectors) = (self.inner, self.width / lanes(simd));
+        let out = &mut S::as_mut_simd_f64s(self.out).0[first * vectors..];
+        let groups = self.a[first * inner..].chunks_exact(N * inner);
+        let (b, end) = (S::as_simd_f64s(self.b).0, first + N * groups.len());
+        for (a, out) in groups.zip(out.chunks_exact_mut(N * vectors)) {
+            let a: [_; N] = std::array::from_fn(|row| &a[row * inner..][..inner]);
+            for column in 0..vectors {
+                let mut sums = [simd.splat_f64s(0.0); N];
+                for k in 0..inner {
+                    let b = b[k * vectors + column];
+                    for (sum, a) in sums.iter_mut().zip(a) {
+                        *sum = simd.mul_add_e_f64s(simd.splat_f64s(a[k]), b, *sum);
+                    }
+                }
+                sums.into_iter().enumerate().for_each(|(row, sum)| out[row * vectors + column] = sum);
+            }
+        }
+        end
+    }
+}
+
+impl pulp::WithSimd for SmallProduct<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, simd: S) {
+        let next = self.groups::<S, 8>(simd, 0);
+        let next = self.groups::<S, 4>(simd, next);
+        self.groups::<S, 1>(simd, next);
+    }
+}

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use faer::{Accum, MatMut, MatRef, Par};
 
 use super::kernel::{Base, Buffers};
+use super::loops::{SmallProduct, transpose};
 use super::plan::{ARENA, LINE, Place, Plan, Step};
 
 use crate::array::{Array, Shape, size};
@@ -69,7 +70,7 @@ impl Machine {
                 unsafe {
                     match step {
                         Step::Kernel(kernel) => kernel.run(self.arch, buffers),
-                        Step::Whole { op, args, out } => run_whole(op, args, *out, buffers),
+                        Step::Whole { op, args, out } => run_whole(op, args, *out, buffers, self.arch),
                     }
                 }
             }
@@ -137,6 +138,7 @@ unsafe fn run_whole(
     args: &[(Place, Shape)],
     (place, shape): (Place, Shape),
     buffers: Buffers,
+    arch: pulp::Arch,
 ) {
     // SAFETY: each array lies inside its buffer, and a result shares no memory with a live array.
     let out = unsafe { slice::from_raw_parts_mut(buffers.address(place), size(shape)) };
@@ -179,8 +181,9 @@ unsafe fn run_whole(
         Op::Child(path) => {
             out.copy_from_slice(&descend([x[0] as u32, x[1] as u32], path).map(f64::from));
         }
-        Op::Transpose => {
-            MatMut::from_row_major_slice_mut(out, height, width).copy_from(matrix(0).transpose())
+        Op::Transpose => transpose(out, x, [width, height]),
+        Op::MatMul if SmallProduct::suits(shape, x_width) => {
+            arch.dispatch(SmallProduct { out, a: x, b: read(&args[1]).0, inner: x_width, width })
         }
         Op::MatMul => {
             let out = MatMut::from_row_major_slice_mut(out, height, width);
