@@ -118,10 +118,10 @@ impl Task {
         // One divisor for all, so that each datum has the same weight whatever is flagged beside it.
         let each = data(&rows) / parts as f64;
         let part = |first| self.loss(&misfit, rows.iter().skip(first).step_by(parts), each);
-        let scored = if held.is_empty() { &rows } else { &held };
+        let score = |rows: &[usize]| self.loss(&misfit, rows, data(rows));
         Ok(Objective {
             minibatches: Minibatches::Fixed((0..parts).map(part).collect::<Result<_>>()?),
-            score: self.loss(&misfit, scored, data(scored))?,
+            scores: training.scored(&rows, &held).into_iter().map(score).collect::<Result<_>>()?,
         })
     }
 

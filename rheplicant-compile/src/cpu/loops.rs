@@ -319,7 +319,9 @@ impl SmallProduct<'_> {
                         *sum = simd.mul_add_e_f64s(simd.splat_f64s(a[k]), b, *sum);
                     }
                 }
-                sums.into_iter().enumerate().for_each(|(row, sum)| out[row * vectors + column] = sum);
+                sums.into_iter()
+                    .enumerate()
+                    .for_each(|(row, sum)| out[row * vectors + column] = sum);
             }
         }
         end

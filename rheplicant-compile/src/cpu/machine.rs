@@ -70,7 +70,9 @@ impl Machine {
                 unsafe {
                     match step {
                         Step::Kernel(kernel) => kernel.run(self.arch, buffers),
-                        Step::Whole { op, args, out } => run_whole(op, args, *out, buffers, self.arch),
+                        Step::Whole { op, args, out } => {
+                            run_whole(op, args, *out, buffers, self.arch)
+                        }
                     }
                 }
             }

@@ -1,6 +1,7 @@
 //! Records tensor code on Burn's capture device and lowers the record to a program.
 
 mod axes;
+mod branches;
 mod lower;
 mod rows;
 
@@ -93,7 +94,7 @@ pub(crate) fn trace<E: std::fmt::Display>(
     let leaves =
         leaves.map(|(index, (tensor, &shape))| (tensor, builder.input(index, shape))).collect();
     let outputs = Lowering::run(&mut builder, leaves, &record, &outputs)?;
-    Ok(builder.finish(&outputs))
+    Ok(branches::prune(builder.finish(&outputs)))
 }
 
 /// Runs one named part of a model. A trace blames that name for anything it cannot compile, and a

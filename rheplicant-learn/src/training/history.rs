@@ -21,7 +21,7 @@ pub struct Trained<T> {
 pub struct Check {
     /// The steps taken.
     pub step: usize,
-    /// The mean loss of the steps since the last check; NaN at step 0.
+    /// The loss of the training rows, or of a fixed sample of them if some rows are held out.
     pub training: f64,
     /// The loss of the rows held out, or of all rows if none are.
     pub validation: f64,
@@ -52,13 +52,13 @@ pub struct History {
 
 impl std::fmt::Display for History {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Check { step, validation, .. } = self.checks.last().unwrap_or(&self.best);
+        let Check { step, training, .. } = self.checks.last().unwrap_or(&self.best);
         match self.stop {
             Stop::Steps => write!(f, "Training took all {step} steps."),
             Stop::Patience => write!(f, "Training stopped improving, and ended at step {step}."),
             Stop::Diverged => write!(
                 f,
-                "Training diverged: the loss is {validation:.3e} at step {step}. Lower the rate."
+                "Training diverged: the loss is {training:.3e} at step {step}. Lower the rate."
             ),
         }?;
         let Check { step, validation, .. } = self.best;

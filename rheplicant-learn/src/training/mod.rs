@@ -14,7 +14,7 @@ use step::Stepper;
 use crate::Result;
 use crate::error::{require, require_count};
 
-/// A run that ends this many times further from zero than it began, plus one, has diverged.
+/// A run has diverged if its loss ends higher than it began by this many times that loss, plus one.
 const RUNAWAY: f64 = 10.0;
 /// The most checks in a history.
 const MAX_CHECKS: usize = 1 << 20;
@@ -77,6 +77,13 @@ impl Training {
         Ok([rows, held])
     }
 
+    /// The rows of the training loss, and those of the held-out loss if there are any. With some held
+    /// out, a sample of the training rows is enough, and keeps a check cheap.
+    pub(crate) fn scored<'a>(&self, rows: &'a [usize], held: &'a [usize]) -> Vec<&'a [usize]> {
+        let sample = self.batch.unwrap_or(rows.len()).max(held.len()).min(rows.len());
+        if held.is_empty() { vec![rows] } else { vec![&rows[..sample], held] }
+    }
+
     /// Descends from the weights `start`, and has `finish` make the result from the best.
     pub(crate) fn run<T>(
         &self,
@@ -103,30 +110,27 @@ impl Training {
     ) -> Result<(Batch, History)> {
         let adam = Adam::new(self.rate).cosine(self.steps);
         let mut stepper = Stepper::new(objective, start, adam, key)?;
-        let first = stepper.score()?;
-        require(first.is_finite(), "the loss before training", first, "finite")?;
-        let mut checks = vec![Check { step: 0, training: f64::NAN, validation: first }];
-        let (mut best, mut weights) = (checks[0], stepper.weights());
-        let mut last = best;
+        let first = stepper.check(0)?;
+        let total = first.training + first.validation;
+        require(total.is_finite(), "the loss before training", total, "finite")?;
+        let (mut checks, mut best, mut last) = (vec![first], first, first);
+        let mut weights = stepper.weights();
         let patience = self.patience.unwrap_or(usize::MAX);
-        while last.step < self.steps
-            && last.step - best.step < patience
-            && last.validation.is_finite()
-        {
+        let finite = |check: Check| (check.training + check.validation).is_finite();
+        while last.step < self.steps && last.step - best.step < patience && finite(last) {
             let steps = self.check_every.min(self.steps - last.step);
-            let training = stepper.advance(steps)?;
-            last = Check { step: last.step + steps, training, validation: stepper.score()? };
-            if last.validation.is_finite() && last.validation < best.validation {
+            stepper.advance(steps)?;
+            last = stepper.check(last.step + steps)?;
+            if finite(last) && last.validation < best.validation {
                 (best, weights) = (last, stepper.weights());
             }
             checks.push(last);
             (0..steps).for_each(|_| driver.advance());
         }
-        // A held-out loss may rise through over-fitting alone, so both must have run away.
-        let limit = first + RUNAWAY * (first.abs() + 1.0);
+        // Not the held-out loss, which may rise through over-fitting alone.
+        let limit = first.training + RUNAWAY * (first.training.abs() + 1.0);
         let stop = match last.step {
-            _ if !last.validation.is_finite() => Stop::Diverged,
-            _ if last.validation > limit && last.training > limit => Stop::Diverged,
+            _ if !finite(last) || last.training > limit => Stop::Diverged,
             step if step < self.steps => Stop::Patience,
             _ => Stop::Steps,
         };

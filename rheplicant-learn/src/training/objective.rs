@@ -13,8 +13,8 @@ const MAX_ACTIVATIONS: usize = 1 << 26;
 
 pub(crate) struct Objective {
     pub minibatches: Minibatches,
-    /// The loss that chooses the best weights.
-    pub score: Function,
+    /// The loss of each set of [`Training::scored`] rows. The last chooses the best weights.
+    pub scores: Vec<Function>,
 }
 
 pub(crate) enum Minibatches {
@@ -49,12 +49,12 @@ impl Objective {
                 Ok(vec![loss(output, tables[1].clone()) * share])
             })?)
         };
-        let score = over(if held.is_empty() { &rows } else { &held })?;
+        let scores = training.scored(&rows, &held).into_iter().map(over).collect::<Result<_>>()?;
         let minibatches = match training.batch.filter(|&size| size < rows.len()) {
             Some(size) => Minibatches::Drawn { loss: over(&rows[..size])?, tables, rows, size },
             None => Minibatches::Fixed(vec![over(&rows)?]),
         };
-        Ok(Self { minibatches, score })
+        Ok(Self { minibatches, scores })
     }
 }
 

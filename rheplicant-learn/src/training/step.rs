@@ -6,18 +6,18 @@ use rheplicant_compile::Port;
 use rheplicant_infer::{Adam, Site};
 
 use super::objective::take;
-use super::{Minibatches, Objective, shuffle};
+use super::{Check, Minibatches, Objective, shuffle};
 use crate::{Function, Result};
 
 type Runner = rheplicant_compile::Runner<rheplicant::Error>;
 
-/// The weights as one row, Adam's two moments, the count of steps, and the sum of their losses.
-const STATE: usize = 5;
+/// The weights as one row, Adam's two moments, and the count of steps.
+const STATE: usize = 4;
 
 pub(super) struct Stepper<'a> {
     minibatches: &'a Minibatches,
     steps: Vec<Runner>,
-    score: Runner,
+    scores: Vec<Runner>,
     state: Vec<Batch>,
     /// What is left of this pass: the numbers of fixed minibatches, or else rows.
     waiting: Vec<usize>,
@@ -34,12 +34,12 @@ impl<'a> Stepper<'a> {
             Minibatches::Drawn { loss, .. } => std::slice::from_ref(loss),
         };
         let steps = losses.iter().map(|loss| Ok(step(loss, &sites, shape, adam)?.runner()));
-        let score = on_row(&objective.score, &sites, &[shape], |outputs, _| outputs)?;
+        let score = |loss| Ok(on_row(loss, &sites, &[shape], |outputs, _| outputs)?.runner());
         Ok(Self {
             minibatches: &objective.minibatches,
             steps: steps.collect::<Result<_>>()?,
-            score: score.runner(),
-            state: [flat, zeros.clone(), zeros, 0.0.into(), 0.0.into()].map(Batch::from).into(),
+            scores: objective.scores.iter().map(score).collect::<Result<_>>()?,
+            state: [flat, zeros.clone(), zeros, 0.0.into()].map(Batch::from).into(),
             waiting: Vec::new(),
             stream: key.stream(),
         })
@@ -49,13 +49,14 @@ impl<'a> Stepper<'a> {
         self.state[0].clone()
     }
 
-    pub fn score(&mut self) -> Result<f64> {
-        Ok(self.score.map(&self.state[..1])?[0].read()?.at(0, 0))
+    /// The losses now, with `step` steps taken. Nothing else is read back during training.
+    pub fn check(&mut self, step: usize) -> Result<Check> {
+        let score = |runner: &mut Runner| Ok(runner.map(&self.state[..1])?[0].read()?.at(0, 0));
+        let scores = self.scores.iter_mut().map(score).collect::<Result<Vec<_>>>()?;
+        Ok(Check { step, training: scores[0], validation: scores[scores.len() - 1] })
     }
 
-    /// Takes `count` steps, and returns their mean loss. Nothing else is read back.
-    pub fn advance(&mut self, count: usize) -> Result<f64> {
-        self.state[STATE - 1] = Array::scalar(0.0).into();
+    pub fn advance(&mut self, count: usize) -> Result<()> {
         if matches!(self.minibatches, Minibatches::Fixed(losses) if losses.len() == 1) {
             self.state = self.steps[0].iterate(&self.state, count)?;
         } else {
@@ -64,7 +65,7 @@ impl<'a> Stepper<'a> {
                 self.state = self.steps[next].iterate(&self.state, 1)?;
             }
         }
-        Ok(self.state[STATE - 1].read()?.at(0, 0) / count as f64)
+        Ok(())
     }
 
     /// Readies a runner, and returns its number. Each pass has an order of its own.
@@ -100,15 +101,15 @@ pub(super) fn unpack(flat: &Array, like: &[Array]) -> Vec<Array> {
 
 fn step(loss: &Function, sites: &[Site], row: Shape, adam: Adam) -> Result<Function> {
     let gradient = loss.gradient(&(0..sites.len()).collect::<Vec<_>>())?;
-    on_row(&gradient, sites, &[row, row, row, [1, 1], [1, 1]], move |mut outputs, state| {
-        let [weights, mean, square, taken, total] =
+    on_row(&gradient, sites, &[row, row, row, [1, 1]], move |outputs, state| {
+        let [weights, mean, square, taken] =
             std::array::from_fn(|index| Field::from(state[index].clone()));
-        let loss = Field::from(outputs.remove(0));
-        // One pass over all the weights is quicker than one for each array.
-        let gradient = Tensor::cat(outputs.into_iter().map(|g| g.reshape([1, -1])).collect(), 1);
-        let (weights, [mean, square]) =
-            adam.step(&weights, &gradient.into(), [mean, square], &taken);
-        [weights, mean, square, taken + 1.0, total + loss].iter().map(Field::tensor).collect()
+        // The loss itself is left out, and the work on it with it. One pass over all the weights is
+        // quicker than one for each array.
+        let parts = outputs.into_iter().skip(1).map(|part| part.reshape([1, -1]));
+        let gradient = Tensor::cat(parts.collect(), 1).into();
+        let (weights, [mean, square]) = adam.step(&weights, &gradient, [mean, square], &taken);
+        [weights, mean, square, taken + 1.0].iter().map(Field::tensor).collect()
     })
 }
 
