@@ -9,6 +9,9 @@
 #[path = "workloads/vi.rs"]
 mod vi;
 
+#[path = "workloads/train.rs"]
+mod train;
+
 use std::f64::consts::{PI, TAU};
 use std::hint::black_box;
 use std::time::Instant;
@@ -255,6 +258,7 @@ fn main() -> Result<()> {
         "nuts" => sample(size, 4, false, &nuts),
         "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),
         "vi" | "vi_full" => vi::time(size, workload == "vi_full"),
+        "train" => train::step(size),
         _ => Err(usage.into()),
     }?;
     let mut line = json!({ "workload": workload, "size": size, "device": device_name(), "adapter": execution()?.to_string() });

@@ -16,5 +16,6 @@ pages! {
     engines: "../docs/engines.md",
     modules: "../docs/modules.md",
     checks: "../docs/checks.md",
+    surrogates: "../docs/surrogates.md",
     results: "../docs/results.md",
 }

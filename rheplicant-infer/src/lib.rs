@@ -50,7 +50,7 @@ mod target;
 mod variational;
 mod whitening;
 
-pub use analysis::{Covariance, Identifiability, Information, Predictive, Sensitivity};
+pub use analysis::{Covariance, Identifiability, Information, Pairs, Predictive, Sensitivity};
 pub use driver::{Driver, Progress};
 pub use engines::{Auto, Block, BlockEngine, Collapsed, Engine, Exact, Laplace, Plan, Route};
 pub use error::{Error, Result};

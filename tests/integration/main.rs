@@ -11,6 +11,9 @@ mod formulas;
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod hmc;
+mod learning;
+mod learning_command;
+mod learning_posterior;
 mod manual;
 mod models;
 mod modules;

@@ -102,6 +102,12 @@ pub enum Problem {
          gives them far too much weight. Read each member on its own, or narrow the priors."
     )]
     Stragglers { count: usize, members: usize },
+    #[error(
+        "The approximation is far from the posterior: as importance samples, its draws are worth \
+         {:.0}% of their number, where 50% is needed. Train on more simulations, or sample by NUTS.",
+        100.0 * efficiency
+    )]
+    Inefficient { efficiency: f64 },
 }
 
 /// A posterior in numbers. It prints as a table.
