@@ -1,6 +1,7 @@
 //! Devices set up for float64, and the choice between compiled and op-by-op execution.
 
-use burn::tensor::{Device, FloatDType, Tensor};
+use burn::module::{Module, ModuleMapper, Param};
+use burn::tensor::{DType, Device, FloatDType, Tensor};
 
 use crate::{Error, Gpu};
 
@@ -66,6 +67,24 @@ pub fn moved<const D: usize>(tensor: Tensor<D>, device: &Device) -> Tensor<D> {
 pub fn settled<const D: usize>(tensor: Tensor<D>) -> Tensor<D> {
     let precision = precision(&tensor.device());
     cast(tensor, precision)
+}
+
+/// `module`, ready to be moved to `device`: in float32 if that is the [`precision`] there.
+pub fn fit_for<M: Module>(module: M, device: &Device) -> M {
+    if precision(device) == FloatDType::F32 { module.map(&mut Narrow) } else { module }
+}
+
+struct Narrow;
+
+impl ModuleMapper for Narrow {
+    fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+        param.map(|tensor| match tensor.dtype() {
+            DType::F32 => tensor,
+            // A parameter that is being trained must stay a leaf.
+            _ if tensor.is_require_grad() => tensor.cast(DType::F32).detach().require_grad(),
+            _ => tensor.cast(DType::F32),
+        })
+    }
 }
 
 /// A cast that leaves a parameter a leaf if it changes nothing.

@@ -212,11 +212,11 @@ impl Module for AnyOperator {
     }
 
     fn fork(self, device: &Device) -> Self {
-        super::fit_for(self, device).0.changed(Change::Fork(device))
+        crate::device::fit_for(self, device).0.changed(Change::Fork(device))
     }
 
     fn to_device(self, device: &Device) -> Self {
-        super::fit_for(self, device).0.changed(Change::ToDevice(device))
+        crate::device::fit_for(self, device).0.changed(Change::ToDevice(device))
     }
 
     fn train(self) -> Self {

@@ -6,7 +6,6 @@ mod generic;
 mod named;
 mod paths;
 mod pipeline;
-mod precision;
 
 use burn::module::Module;
 
@@ -17,7 +16,6 @@ pub use named::Named;
 pub(crate) use named::{delegate_module, unique_name};
 use paths::visit_paths;
 pub use pipeline::Pipeline;
-pub(crate) use precision::fit_for;
 
 use crate::state::Checks;
 use crate::{Error, Field, Result, State};

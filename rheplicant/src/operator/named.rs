@@ -17,11 +17,11 @@ macro_rules! delegate_module {
                 self.$field.collect_devices(devices)
             }
             fn fork(mut self, device: &burn::tensor::Device) -> Self {
-                self.$field = $crate::operator::fit_for(self.$field, device).fork(device);
+                self.$field = $crate::device::fit_for(self.$field, device).fork(device);
                 self
             }
             fn to_device(mut self, device: &burn::tensor::Device) -> Self {
-                self.$field = $crate::operator::fit_for(self.$field, device).to_device(device);
+                self.$field = $crate::device::fit_for(self.$field, device).to_device(device);
                 self
             }
             fn train(mut self) -> Self {
