@@ -53,6 +53,6 @@ impl Operator for AntennaLoss {
     }
 }
 
-fn blend(state: &State, kept: Field, temperature: Field) -> Result<State> {
+pub(crate) fn blend(state: &State, kept: Field, temperature: Field) -> Result<State> {
     state.with_data(&kept * state.data()? + (1.0 - &kept) * temperature)
 }

@@ -3,6 +3,8 @@
 use burn::module::Module;
 use rheplicant::{Array, Error, Field, Operator, Parameter, Result, State, Varies};
 
+use crate::axis::log_ratios;
+
 /// A power law: `amplitude x^-spectral_index`.
 #[derive(Module, Debug)]
 pub struct Foreground {
@@ -104,11 +106,4 @@ impl Operator for SmoothForeground {
     fn node(&self) -> Option<&str> {
         Some("foregrounds")
     }
-}
-
-fn log_ratios(state: &State, ref_freq: f64) -> Result<Vec<f64>> {
-    Error::require_positive("ref_freq", ref_freq)?;
-    let log =
-        |&freq: &f64| Ok((Error::require_positive("a channel's frequency", freq)? / ref_freq).ln());
-    state.grid().freq().iter().map(log).collect()
 }

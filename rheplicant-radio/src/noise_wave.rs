@@ -1,9 +1,10 @@
 //! Mismatch at the receiver's input, and the noise that the receiver sends back to the source.
 
 use burn::module::Module;
-use rheplicant::{Complex, Error, Field, Named, Operator, Parameter, Result, State, Varies};
+use rheplicant::{At, Complex, Error, Field, Named, Operator, Parameter, Result, State, Varies};
 
-use crate::{Gamma, RECEIVER_INPUT};
+use crate::two_port::Source;
+use crate::{Gamma, Load, RECEIVER_INPUT};
 
 /// The weights of the source and of the three noise waves (Meys 1978; Rogers & Bowman 2012).
 #[derive(Clone, Debug)]
@@ -33,6 +34,9 @@ impl Couplings {
 /// `d src + t_unc unc + t_cos cos + t_sin sin + t_rx`, with the [`Couplings`] of the source that is
 /// connected at each sample.
 ///
+/// Behind a [`Coax`](crate::Coax) or [`TwoPort`](crate::TwoPort) of available gain `G`, `d` is the
+/// termination's temperature, and `G d + (1 - G) t_cable` takes its place.
+///
 /// The four temperatures (K) start at zero and may vary over the grid. Finding all four in each
 /// channel takes four switch positions with different reflections.
 #[derive(Module, Debug)]
@@ -56,6 +60,17 @@ impl NoiseWave {
     pub fn source(mut self, name: impl Into<String>, gamma: Gamma) -> Self {
         self.gamma_src.push(name, gamma);
         self
+    }
+
+    /// This stage with the loads' reflections, and the loads themselves, ready to assemble.
+    pub fn with_loads(mut self, loads: impl IntoIterator<Item = Load>) -> Vec<At> {
+        let mut operators = Vec::new();
+        for Load { source, gamma } in loads {
+            self.gamma_src.push(source.label().unwrap_or_default(), gamma);
+            operators.push(source.into());
+        }
+        operators.push(self.into());
+        operators
     }
 
     /// Sets the part of the outgoing noise that is not correlated with the receiver's own.
@@ -95,23 +110,38 @@ impl NoiseWave {
 
 impl Operator for NoiseWave {
     fn forward(&self, state: &State) -> Result<State> {
-        let (rows, receiver) = (self.connected(state)?, self.gamma_rec.on(state)?);
+        let rows = self.connected(state)?;
+        let Source { gamma: receiver, emitted, .. } = self.gamma_rec.source(state)?;
+        if !emitted.is_empty() {
+            let expected = "the receiver's own; put a network that emits in each of gamma_src";
+            return Err(Error::setting("gamma_rec", "behind a lossy network", expected));
+        }
         if state.checks_values()
             && let Some(power) =
                 receiver.norm_sqr().to_array()?.values().iter().find(|&&power| power > 1.0)
         {
             return Err(Error::setting("the magnitude of gamma_rec", power.sqrt(), "at most 1"));
         }
-        let sources = self
-            .gamma_src
-            .iter()
-            .map(|(_, gamma)| gamma.on(state).map(|gamma| (gamma.re, gamma.im)));
-        let (re, im): (Vec<_>, Vec<_>) = sources.collect::<Result<_>>()?;
-        let table =
-            Couplings::new(&Complex { re: Field::stack(&re), im: Field::stack(&im) }, &receiver);
+        let sources = self.gamma_src.iter().map(|(_, gamma)| gamma.source(state));
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        let stack = |part: fn(&Source) -> &Field| {
+            Field::stack(&sources.iter().map(part).cloned().collect::<Vec<_>>())
+        };
+        let gamma = Complex { re: stack(|s| &s.gamma.re), im: stack(|s| &s.gamma.im) };
+        let table = Couplings::new(&gamma, &receiver);
+        let accepted = table.f.norm_sqr();
+        let mut signal = state.data()? * (stack(|s| &s.passed) * &accepted).rows(&rows);
+        for (index, source) in sources.iter().enumerate() {
+            for (weight, temperature) in &source.emitted {
+                let is_own: Vec<_> =
+                    (0..sources.len()).map(|row| f64::from(row == index)).collect();
+                let coupling = weight * &accepted * Field::per_sample(is_own);
+                signal = signal + temperature * coupling.rows(&rows);
+            }
+        }
         let temperature = |name, parameter: &Parameter| parameter.on(state, name, Varies::Freely);
         state.with_data(
-            state.data()? * table.src.rows(&rows)
+            signal
                 + temperature("t_unc", &self.t_unc)? * table.unc.rows(&rows)
                 + temperature("t_cos", &self.t_cos)? * table.cos.rows(&rows)
                 + temperature("t_sin", &self.t_sin)? * table.sin.rows(&rows)

@@ -5,10 +5,13 @@ use std::f64::consts::TAU;
 use burn::module::Module;
 use rheplicant::{Complex, Error, Field, Parameter, Result, State, Varies};
 
-/// In metres per second.
-const SPEED_OF_LIGHT: f64 = 299_792_458.0;
+use crate::two_port::Source;
+use crate::{Coax, TwoPort};
 
-/// A matched line. It delays and weakens a reflection, and emits nothing itself.
+/// In metres per second.
+pub(crate) const SPEED_OF_LIGHT: f64 = 299_792_458.0;
+
+/// A matched line. It delays and weakens a reflection, and emits nothing itself; a [`Coax`] does.
 #[derive(Module, Debug)]
 pub struct Cable {
     length: Parameter,
@@ -45,7 +48,8 @@ impl Cable {
 /// A complex reflection coefficient for each channel.
 ///
 /// Its parameters are `re` and `im`, or `impedance`; then `cable.length`, `cable.loss` and
-/// `cable.velocity_factor` if it has a cable.
+/// `cable.velocity_factor` if it has a cable, and those of `coax` and `two_port`. From the termination
+/// to the receiver these three stand in that order, whatever the order in which they are set.
 #[derive(Module, Debug)]
 pub struct Gamma {
     re: Option<Parameter>,
@@ -53,12 +57,22 @@ pub struct Gamma {
     impedance: Option<Parameter>,
     z0: f64,
     cable: Option<Cable>,
+    coax: Option<Coax>,
+    two_port: Option<TwoPort>,
 }
 
 impl Gamma {
     /// From its real and imaginary parts: one number each, or one for each channel.
     pub fn new(re: impl Into<Parameter>, im: impl Into<Parameter>) -> Self {
-        Self { re: Some(re.into()), im: Some(im.into()), impedance: None, z0: 50.0, cable: None }
+        Self {
+            re: Some(re.into()),
+            im: Some(im.into()),
+            impedance: None,
+            z0: 50.0,
+            cable: None,
+            coax: None,
+            two_port: None,
+        }
     }
 
     /// An open end: +1.
@@ -81,7 +95,7 @@ impl Gamma {
         Self { re: None, im: None, impedance: Some(impedance.into()), ..Self::matched() }
     }
 
-    /// Sets `z0`, in ohms, for a resistor. It is 50 otherwise.
+    /// Sets `z0`, in ohms, for a resistor or a coax. It is 50 otherwise.
     pub fn reference_impedance(self, z0: f64) -> Self {
         Self { z0, ..self }
     }
@@ -100,23 +114,42 @@ impl Gamma {
         }
     }
 
+    /// Sets the one lossy cable between it and the receiver.
+    pub fn coax(self, coax: Coax) -> Self {
+        Self { coax: Some(coax), ..self }
+    }
+
+    /// Sets the one measured network between it and the receiver.
+    pub fn two_port(self, two_port: TwoPort) -> Self {
+        Self { two_port: Some(two_port), ..self }
+    }
+
     /// The value on the state's channels.
     pub fn on(&self, state: &State) -> Result<Complex> {
+        Ok(self.source(state)?.gamma)
+    }
+
+    pub(crate) fn source(&self, state: &State) -> Result<Source> {
+        let z0 = Error::require_positive("z0", self.z0)?;
         let part = |name, part: &Option<Parameter>| {
             part.as_ref()
                 .map_or(Ok(Field::scalar(0.0)), |part| part.on(state, name, Varies::InFreq))
         };
         let mut end = Complex { re: part("re", &self.re)?, im: part("im", &self.im)? };
         if let Some(impedance) = &self.impedance {
-            let (z, z0) = (
-                impedance.on(state, "impedance", Varies::Never)?,
-                Error::require_positive("z0", self.z0)?,
-            );
+            let z = impedance.on(state, "impedance", Varies::Never)?;
             end.re = (&z - z0) / (z + z0);
         }
-        Ok(match &self.cable {
+        let mut source = Source::new(match &self.cable {
             Some(cable) => &cable.round_trip(state)? * &end,
             None => end,
-        })
+        });
+        if let Some(coax) = &self.coax {
+            source = coax.carry(source, z0, state)?;
+        }
+        match &self.two_port {
+            Some(two_port) => two_port.carry(source, state),
+            None => Ok(source),
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The sky-averaged 21 cm signal.
 
 use burn::module::Module;
-use rheplicant::{Operator, Parameter, Result, State, Varies};
+use rheplicant::{Array, Error, Operator, Parameter, Result, State, Varies};
 
 /// A Gaussian absorption trough: `-depth exp(-((freq - centre) / width)^2 / 2)`.
 #[derive(Module, Debug)]
@@ -22,6 +22,25 @@ impl GlobalSignal {
     pub fn flattened(depth: f64, centre: f64, width: f64, flattening: f64) -> FlattenedGaussian {
         let Self { depth, centre, width } = Self::gaussian(depth, centre, width);
         FlattenedGaussian { depth, centre, width, flattening: flattening.into() }
+    }
+
+    /// A table of `temperature` (K) at `freq` (Hz), in rising or falling order, times `scale`.
+    pub fn tabulated(freq: &[f64], temperature: &[f64], scale: f64) -> Result<TabulatedSignal> {
+        if freq.len() < 2 || freq.len() != temperature.len() {
+            let found = format!("{} temperatures at {} frequencies", temperature.len(), freq.len());
+            return Err(Error::shape("the table", found, "two or more of each, and as many"));
+        }
+        let mut columns = [freq.to_vec(), temperature.to_vec()];
+        if freq[0] > freq[1] {
+            columns.iter_mut().for_each(|column| column.reverse());
+        }
+        if !columns[0].is_sorted_by(|a, b| a < b)
+            || !columns.iter().flatten().all(|x| x.is_finite())
+        {
+            let expected = "finite, with frequencies that only rise or only fall";
+            return Err(Error::setting("the table", "out of order or not finite", expected));
+        }
+        Ok(TabulatedSignal { scale: scale.into(), table: columns.map(Array::row) })
     }
 }
 
@@ -60,6 +79,37 @@ impl Operator for FlattenedGaussian {
         let sharpness = 4.0 * (-(&floor * 0.5).ln1p() / &tau).ln();
         let shape = (-tau * (offset.square() * sharpness).exp()).expm1();
         state.with_data(-number("depth", &self.depth)? / floor * shape)
+    }
+
+    fn node(&self) -> Option<&str> {
+        Some("global_signal")
+    }
+}
+
+/// `scale` times a table, made by [`GlobalSignal::tabulated`]. It is interpolated linearly, and
+/// never extrapolated.
+#[derive(Module, Debug)]
+pub struct TabulatedSignal {
+    scale: Parameter,
+    #[module(skip)]
+    table: [Array; 2],
+}
+
+impl Operator for TabulatedSignal {
+    fn forward(&self, state: &State) -> Result<State> {
+        let [knots, values] = self.table.each_ref().map(Array::values);
+        let (low, high) = (knots[0], knots[knots.len() - 1]);
+        if let Some(freq) = state.grid().freq().iter().find(|freq| !(low..=high).contains(*freq)) {
+            let (found, expected) =
+                (format!("{low} to {high} Hz"), format!("extended to {freq} Hz"));
+            return Err(Error::setting("the table", found, expected));
+        }
+        let template = state.grid().over_freq(|freq| {
+            let above = knots.partition_point(|&knot| knot < freq).max(1);
+            let part = (freq - knots[above - 1]) / (knots[above] - knots[above - 1]);
+            values[above - 1] * (1.0 - part) + values[above] * part
+        });
+        state.with_data(self.scale.on(state, "scale", Varies::Never)? * template)
     }
 
     fn node(&self) -> Option<&str> {
