@@ -18,22 +18,28 @@
 
 mod antenna;
 mod digitiser;
+mod file;
 mod foreground;
 mod gain;
+mod interpolate;
 mod load;
 mod noise;
 mod noise_wave;
 mod reflection;
 mod signal;
 mod template;
+mod touchstone;
 
 pub use antenna::{AntennaLoss, BeamSpill};
 pub use digitiser::Adc;
+pub use file::{FileError, read_text};
 pub use foreground::{Foreground, ForegroundFamily, SmoothForeground};
 pub use gain::{Bandpass, Gain};
 pub use load::CalLoad;
 pub use noise::{Noise, RadiometerNoise};
 pub use noise_wave::{Couplings, NoiseWave};
+pub use num_complex::Complex64;
 pub use reflection::{Cable, Gamma};
 pub use signal::{FlattenedGaussian, GlobalSignal};
 pub use template::{ANTENNA, RECEIVER_INPUT, assemble, single_antenna};
+pub use touchstone::{NoisePoint, Touchstone};
