@@ -38,6 +38,8 @@ enum Command {
     Train(commands::Train),
     /// Validate an experiment, and say how it would be fitted
     Check(commands::Check),
+    /// List the stock operators, with their keys and units
+    Operators(commands::Operators),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
         Command::Forecast(command) => command.execute(),
         Command::Train(command) => command.execute(),
         Command::Check(command) => command.execute(),
+        Command::Operators(command) => command.execute(),
     };
     result.unwrap_or_else(|failure| {
         failure.report();

@@ -4,6 +4,9 @@
 use burn::module::Module;
 use rheplicant::{Error, Field, Operator, Parameter, Result, State, Varies};
 
+use crate::two_port::transmission;
+use crate::{FileError, Touchstone};
+
 /// Multiplies each channel by `bandpass`.
 #[derive(Module, Debug)]
 pub struct Bandpass {
@@ -14,6 +17,13 @@ impl Bandpass {
     /// From one number, or one for each channel.
     pub fn new(bandpass: impl Into<Parameter>) -> Self {
         Self { bandpass: bandpass.into() }
+    }
+
+    /// `|S21|^2` of a sweep, for a twin whose channels are `freq`. It is not scaled to a mean of 1.
+    pub fn measured(sweep: &Touchstone, freq: &[f64]) -> Result<Self, FileError> {
+        let power: Vec<_> =
+            transmission(sweep, [2, 1], freq)?.iter().map(|s| s.norm_sqr()).collect();
+        Ok(Self::new(Field::per_channel(power)))
     }
 
     /// The N - 1 free values of a bandpass of N channels, once it is scaled to a mean of 1.

@@ -15,23 +15,23 @@ const HYDROGEN_DENSITY: f64 = 1.1224e-5 * 0.755;
 /// `x_alpha (1 + z)` for a flux of 1e-21 erg/s/cm^2/Hz/sr, in photons of 1.634e-11 erg.
 const COUPLING: f64 = 1.81e11 * 1e-21 / 1.634e-11;
 
-/// A quantity that rises as the universe ages: `height (1 + tanh((z0 - z) / dz)) / 2`.
+/// A quantity that rises as the universe ages: `height (1 + tanh((z_half - z) / dz)) / 2`.
 #[derive(Module, Debug)]
 pub struct TanhStep {
     height: Parameter,
-    z0: Parameter,
+    z_half: Parameter,
     dz: Parameter,
 }
 
 impl TanhStep {
-    /// A step that is half way up at redshift `z0`.
-    pub fn new(height: f64, z0: f64, dz: f64) -> Self {
-        Self { height: height.into(), z0: z0.into(), dz: dz.into() }
+    /// A step that is half way up at redshift `z_half`.
+    pub fn new(height: f64, z_half: f64, dz: f64) -> Self {
+        Self { height: height.into(), z_half: z_half.into(), dz: dz.into() }
     }
 
     fn at(&self, z: &Field, state: &State) -> Result<Field> {
         let number = |name, parameter: &Parameter| parameter.on(state, name, Varies::Never);
-        let rise = ((number("z0", &self.z0)? - z) / number("dz", &self.dz)?).tanh();
+        let rise = ((number("z_half", &self.z_half)? - z) / number("dz", &self.dz)?).tanh();
         Ok(number("height", &self.height)? * 0.5 * (1.0 + rise))
     }
 }

@@ -148,7 +148,7 @@ impl Gamma {
             source = coax.carry(source, z0, state)?;
         }
         match &self.two_port {
-            Some(two_port) => two_port.carry(source, state),
+            Some(two_port) => two_port.carry(source, z0, state),
             None => Ok(source),
         }
     }

@@ -1,7 +1,9 @@
 //! The sky-averaged 21 cm signal.
 
 use burn::module::Module;
-use rheplicant::{Array, Error, Operator, Parameter, Result, State, Varies};
+use rheplicant::{Array, Error, Field, Operator, Parameter, Result, State, Varies};
+
+use crate::interpolate::interpolate;
 
 /// A Gaussian absorption trough: `-depth exp(-((freq - centre) / width)^2 / 2)`.
 #[derive(Module, Debug)]
@@ -98,17 +100,11 @@ pub struct TabulatedSignal {
 impl Operator for TabulatedSignal {
     fn forward(&self, state: &State) -> Result<State> {
         let [knots, values] = self.table.each_ref().map(Array::values);
-        let (low, high) = (knots[0], knots[knots.len() - 1]);
-        if let Some(freq) = state.grid().freq().iter().find(|freq| !(low..=high).contains(*freq)) {
-            let (found, expected) =
-                (format!("{low} to {high} Hz"), format!("extended to {freq} Hz"));
-            return Err(Error::setting("the table", found, expected));
-        }
-        let template = state.grid().over_freq(|freq| {
-            let above = knots.partition_point(|&knot| knot < freq).max(1);
-            let part = (freq - knots[above - 1]) / (knots[above] - knots[above - 1]);
-            values[above - 1] * (1.0 - part) + values[above] * part
+        let template = interpolate(knots, |i| values[i], state.grid().freq()).map_err(|outside| {
+            let found = format!("{} to {} Hz", knots[0], knots[knots.len() - 1]);
+            Error::setting("the table", found, format!("extended to {} Hz", outside.target))
         });
+        let template = Field::per_channel(template?);
         state.with_data(self.scale.on(state, "scale", Varies::Never)? * template)
     }
 

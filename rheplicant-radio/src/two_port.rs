@@ -3,10 +3,12 @@
 use std::f64::consts::{LN_10, TAU};
 
 use burn::module::Module;
-use rheplicant::{Array, Complex, Error, Field, Parameter, Result, State, Varies};
+use rheplicant::{Complex, Error, Field, Parameter, Result, State, Varies};
 
 use crate::axis::log_ratios;
+use crate::interpolate::interpolate;
 use crate::reflection::SPEED_OF_LIGHT;
+use crate::{Complex64, FileError, Touchstone};
 
 /// A source as the receiver sees it. With `T` the termination's temperature and `T_source` that of
 /// the whole, `(1 - |gamma|^2) T_source` is `passed T` plus each weight times its temperature.
@@ -108,33 +110,63 @@ impl Coax {
 pub struct TwoPort {
     t_cable: Parameter,
     #[module(skip)]
-    s: [[Array; 2]; 4],
+    s: [Vec<Complex64>; 4],
 }
 
 impl TwoPort {
-    /// From the real and imaginary parts of S11, S21, S12 and S22 on the grid's channels.
+    /// Ports 1 and 2 of a sweep, referred to 50 ohms, for a twin whose channels are `freq`.
     /// `t_cable` (K) may vary in time.
-    pub fn new(s: [[Vec<f64>; 2]; 4], t_cable: impl Into<Parameter>) -> Self {
-        Self { t_cable: t_cable.into(), s: s.map(|parts| parts.map(Array::row)) }
+    pub fn measured(
+        sweep: &Touchstone,
+        freq: &[f64],
+        t_cable: impl Into<Parameter>,
+    ) -> Result<Self, FileError> {
+        let sweep = sweep.clone().renormalise(50.0)?;
+        let s = [
+            sweep.interpolate(1, 1, freq)?,
+            transmission(&sweep, [2, 1], freq)?,
+            transmission(&sweep, [1, 2], freq)?,
+            sweep.interpolate(2, 2, freq)?,
+        ];
+        Ok(Self { t_cable: t_cable.into(), s })
     }
 
-    pub(crate) fn carry(&self, source: Source, state: &State) -> Result<Source> {
-        let s = self.s.each_ref().map(|parts| {
-            let [re, im] = parts.each_ref().map(|part| Field::per_channel(part.values()));
-            Complex { re, im }
-        });
-        for part in s.iter().flat_map(|z| [&z.re, &z.im]) {
-            part.check("an S-parameter", state.grid().shape())?;
+    pub(crate) fn carry(&self, source: Source, z0: f64, state: &State) -> Result<Source> {
+        if z0 != 50.0 {
+            return Err(Error::setting("z0", z0, "50 ohms behind a measured network"));
         }
         // A measured cable can come out a little over 1.
-        let returned = (s[0].norm_sqr() + s[1].norm_sqr()).to_array()?;
-        if let Some(power) = returned.values().iter().find(|power| !(..=1.1).contains(*power)) {
+        let mut returned =
+            self.s[0].iter().zip(&self.s[1]).map(|(a, b)| a.norm_sqr() + b.norm_sqr());
+        if let Some(power) = returned.find(|&power| power > 1.1) {
             return Err(Error::setting(
                 "|S11|^2 + |S21|^2",
                 power,
                 "at most 1 in a passive network",
             ));
         }
+        let s = self.s.each_ref().map(|s| {
+            let (re, im): (Vec<f64>, Vec<f64>) = s.iter().map(|s| (s.re, s.im)).unzip();
+            Complex { re: Field::per_channel(re), im: Field::per_channel(im) }
+        });
+        s[0].re.check("the network", state.grid().shape())?;
         Ok(source.through(s, self.t_cable.on(state, "t_cable", Varies::InTime)?))
     }
+}
+
+/// A transmission at the frequencies `onto`. Its magnitude is interpolated by itself, since the
+/// chord between two points of a turning phase would look like loss.
+pub(crate) fn transmission(
+    sweep: &Touchstone,
+    [row, column]: [usize; 2],
+    onto: &[f64],
+) -> Result<Vec<Complex64>, FileError> {
+    let (chords, known) = (sweep.interpolate(row, column, onto)?, sweep.s(row, column)?);
+    let sizes = interpolate(sweep.freq(), |i| known[i].norm(), onto).ok();
+    let sizes = sizes.expect("the sweep has just been interpolated at these frequencies");
+    Ok(chords
+        .iter()
+        .zip(sizes)
+        .map(|(chord, size)| Complex64::from_polar(size, chord.arg()))
+        .collect())
 }

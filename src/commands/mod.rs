@@ -3,6 +3,7 @@
 mod check;
 mod forecast;
 mod new;
+mod operators;
 mod run;
 mod simulate;
 mod train;
@@ -15,6 +16,7 @@ use rheplicant::{Execution, device};
 pub use check::Check;
 pub use forecast::Forecast;
 pub use new::New;
+pub use operators::Operators;
 pub use run::Run;
 pub use simulate::Simulate;
 pub use train::Train;

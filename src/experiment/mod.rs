@@ -22,6 +22,7 @@ pub use checks::Checks;
 pub use document::Item;
 use engine::Choice;
 pub use train::Lesson;
+pub use twin::{Form, Key as FormKey, forms};
 
 use crate::data::{Column, Recording, Request, Role};
 use crate::failure::Result;
@@ -49,13 +50,23 @@ impl Experiment {
         seed: Option<u64>,
         execution: Execution,
     ) -> Result<Self> {
-        document.keys(&["seed", "grid", "twin", "data", "latents", "fit", "checks", "train"])?;
+        document.keys(&[
+            "seed",
+            "grid",
+            "environment",
+            "twin",
+            "data",
+            "latents",
+            "fit",
+            "checks",
+            "train",
+        ])?;
         document.optional("fit", |fit| fit.keys(engine::KEYS))?;
         document.optional("train", |train| train.keys(train::KEYS))?;
         let seed = seed.or(document.optional("seed", Item::whole)?).unwrap_or(0);
         let request = document.optional("data", request)?.unwrap_or_default();
         let recording = data.map(|path| Recording::read(path, &request)).transpose()?;
-        let state = grid::state(&document, recording.as_ref())?;
+        let state = twin::environment(&document, grid::state(&document, recording.as_ref())?)?;
         let recording = recording
             .map(|recording| recording.fitted_to(state.grid().shape(), &request))
             .transpose()?;

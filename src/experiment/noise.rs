@@ -5,7 +5,7 @@ use rheplicant_infer::NoiseModel;
 
 use super::document::{Item, Value};
 use super::grid::has_gaps;
-use super::twin::unit_of;
+use super::twin::{unit_of, without};
 
 use crate::data::{Recording, read_array};
 use crate::failure::Result;
@@ -54,7 +54,7 @@ pub fn noise(
     };
     let (mut twin, mut noise) = (twin.clone(), stated);
     for node in fit("without").map_or(&[][..], Item::each) {
-        let rest = node.blame(twin.without(node.text()?))?;
+        let rest = node.blame(without(&twin, node.text()?))?;
         match node.text()? {
             NODE if noise.is_none() => noise = Some(NoiseModel::of_stage(NODE)),
             _ => twin = rest,

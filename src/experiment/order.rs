@@ -12,7 +12,8 @@ pub fn check(document: &Item, recording: &Recording) -> Result<()> {
         return Ok(());
     }
     let side = ["flags", "weights"].into_iter().filter_map(|key| document.get("data")?.get(key));
-    let sections = ["twin", "latents", "fit"].into_iter().filter_map(|key| document.get(key));
+    let sections =
+        ["environment", "twin", "latents", "fit"].into_iter().filter_map(|key| document.get(key));
     let mut found = side.chain(sections.filter_map(|section| by_position(section, &lengths)));
     match found.next() {
         Some(item) => Err(item.error(format!(
