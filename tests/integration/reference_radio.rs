@@ -1,17 +1,16 @@
 //! The operators against the reference cases: values and gradients, on every way of running.
 
-use indexmap::IndexMap;
 use rheplicant::{
-    AnyOperator, Array, At, Complex, Error, Field, Grid, Operator, Pipeline, Result, Simulator,
-    State,
+    AnyOperator, Array, At, Aux, Complex, Field, Grid, Mask, Operator, Pipeline, Result,
+    SeparableBasis, Simulator, State,
 };
-use rheplicant_compile::{Function, Port};
 use rheplicant_radio::*;
 use serde_json::Value;
 
+use crate::differences::gradients;
 use crate::support::*;
 
-fn operator(kind: &str, case: &Value, load: usize) -> AnyOperator {
+pub fn operator(kind: &str, case: &Value, load: usize) -> AnyOperator {
     let (p, settings) = (&case["params"], &case["settings"]);
     let n = |key: &str| number(&p[key]);
     match kind {
@@ -35,7 +34,39 @@ fn operator(kind: &str, case: &Value, load: usize) -> AnyOperator {
         "gain" => Gain::new(field(&p["gain"])).erase(),
         "noise" => Noise::new(n("sigma")).erase(),
         "adc" => Adc::new(n("scale"), number(&settings["n_bits"]) as u32).erase(),
+        "point_source" => PointSources::new(n("level")).erase(),
+        "uniform_sky" => UniformSky::new(n("amplitude")).erase(),
+        "ionosphere" => Ionosphere::new(n("delta"), number(&settings["ref_freq"])).erase(),
+        "rfi" => Rfi::scattered(n("amplitude"), number(&settings["occupancy"])).erase(),
+        "ground_pickup" => GroundPickup::new(n("coupling"), n("t_ground")).erase(),
+        "atmosphere" => AtmosphericEmission::new(field(&p["t_atm"])).erase(),
+        "basis_temperature" => {
+            let basis = SeparableBasis::new(array(&p["time_basis"]), array(&p["freq_basis"]));
+            BasisTemperature::new(basis.unwrap(), array(&p["coeff"])).erase()
+        }
+        "cw_tone" => tone(settings).erase(),
+        "emi" => Emi::comb(n("amplitude"), number(&settings["period"]) as usize).erase(),
         other => panic!("no operator for {other}"),
+    }
+}
+
+fn tone(settings: &Value) -> CwTone {
+    let n = |key: &str| number(&settings[key]);
+    let tone = CwTone::new(n("amplitude"), n("tone_freq"), n("line_width"));
+    entries(settings).fold(tone, |tone, (key, value)| match &**key {
+        "lineshape" if text(value) == "gaussian" => tone.lineshape(Lineshape::Gaussian),
+        "drift_rate" => tone.drift_rate(n(key)),
+        "amplitude_drift_rate" => tone.amplitude_drift_rate(n(key)),
+        "protect_floor" => tone.protect_floor(n(key)),
+        _ => tone,
+    })
+}
+
+fn mask(value: &Value) -> Mask {
+    let marks = array(value);
+    match dims(value).len() {
+        1 => Mask::per_channel(marks.values().iter().map(|&mark| mark != 0.0).collect::<Vec<_>>()),
+        _ => Mask::from_fn(marks.shape(), |t, n| marks.at(t, n) != 0.0),
     }
 }
 
@@ -44,42 +75,18 @@ pub fn state(s: &Value) -> Result<State> {
     if let Some(switch) = s["extra"].get("receiver_input") {
         state = switched(state, switch)?;
     }
+    if let Some(temperature) = s.get("env_temperature") {
+        state = state.with_env(TEMPERATURE, Array::column(numbers(temperature)))?;
+    }
+    for name in [State::FLAGS, State::PROTECTED] {
+        if let Some(marks) = s["aux"].get(name) {
+            state = state.with_aux(name, Aux::Mask(mask(marks)))?;
+        }
+    }
     if let Some(seed) = s["seed"].as_u64() {
         state = state.seed(seed);
     }
     s.get("data").map_or(Ok(state.clone()), |data| state.with_data(Field::per_cell(array(data))))
-}
-
-/// `sum(w * output)`, and its gradient by every parameter and by the incoming data.
-fn gradients(
-    operator: &AnyOperator,
-    state: &State,
-    w: &Array,
-    execution: &rheplicant::Execution,
-) -> (f64, IndexMap<String, Array>) {
-    let paths: Vec<_> = operator.parameters().into_keys().collect();
-    let mut inputs: IndexMap<_, _> =
-        paths.iter().map(|path| (path.clone(), operator.parameter(path).unwrap())).collect();
-    inputs.extend(state.data().ok().map(|data| ("data".into(), data.to_array().unwrap())));
-    let (operator, state, w) = (operator.clone(), state.clone(), w.clone());
-    let ports = inputs.values().map(|value| Port::hot(value.shape())).collect();
-    let loss = Function::<Error>::new(ports, execution, move |tensors, device| {
-        let mut state = state.for_engine(device).with_key(state.key());
-        if let Some(data) = tensors.get(paths.len()) {
-            state = state.with_data(data.clone())?;
-        }
-        let bound =
-            operator.bind(device, &paths.iter().cloned().zip(tensors.iter().cloned()).collect())?;
-        Ok(vec![(bound.forward(&state)?.data()? * Field::from(w.clone())).sum().tensor()])
-    });
-    let loss = loss.unwrap();
-    assert_eq!(loss.fallback(), None);
-    let gradient = loss.gradient(&(0..inputs.len()).collect::<Vec<_>>()).unwrap();
-    let mut outputs = gradient
-        .runner()
-        .evaluate(&inputs.values().map(Array::values).collect::<Vec<_>>())
-        .unwrap();
-    (outputs.remove(0).at(0, 0), inputs.into_keys().zip(outputs).collect())
 }
 
 /// `own` gives our path for a reference name. Where it holds `*`, it is one path for each source.
@@ -99,7 +106,8 @@ pub fn check_gradients(
             &[number(&case["loss"])],
             100.0 * rtol,
         );
-        for (key, want) in entries(&case["grad"]) {
+        // Basis matrices are fixed, so they have no gradient here.
+        for (key, want) in entries(&case["grad"]).filter(|(key, _)| !key.ends_with("_basis")) {
             let path =
                 own(key).replace("gamma_src_", "gamma_src.*.").replace("gamma_rec_", "gamma_rec.");
             let paths: Vec<_> = (0..if path.contains('*') { dims(want)[0] } else { 1 })
@@ -126,6 +134,9 @@ pub fn check_output(name: &str, operator: &AnyOperator, state: &State, out: &Val
     if let Some(key) = out.get("key") {
         assert_eq!(end.key().unwrap().to_values()[..], numbers(key));
     }
+    if let Some(marks) = out["aux"].get(State::PROTECTED) {
+        assert_eq!(end.mask(State::PROTECTED), Some(&mask(marks)), "{name}");
+    }
     close(name, end.into_data().unwrap().values(), &numbers(&out["data"]), rtol);
     for execution in executions() {
         let mut simulator = Simulator::with_execution(operator, state, &execution).unwrap();
@@ -148,6 +159,15 @@ fn operators_match_their_cases_and_refusals() {
         "gain",
         "noise",
         "adc",
+        "point_source",
+        "uniform_sky",
+        "ionosphere",
+        "rfi",
+        "ground_pickup",
+        "atmosphere",
+        "basis_temperature",
+        "cw_tone",
+        "emi",
     ] {
         let file = reference(&format!("radio/{kind}"));
         for case in list(&file["cases"]) {
@@ -205,9 +225,8 @@ fn the_tour_matches_at_every_stage() {
 }
 
 #[test]
-fn signal_and_foreground_families_match() {
+fn physics_models_match() {
     let file = reference("radio/physics_models");
-    let mut checked = 0;
     for case in list(&file["cases"]) {
         let (name, p) = (text(&case["name"]), &case["params"]);
         let smooth = |family| {
@@ -231,9 +250,14 @@ fn signal_and_foreground_families_match() {
             "edges_polynomial" => smooth(ForegroundFamily::EdgesPolynomial),
             "physical" => smooth(ForegroundFamily::Physical),
             "physical_linear" => smooth(ForegroundFamily::PhysicalLinear),
-            _ => continue,
+            "ionosphere_slab" => {
+                Ionosphere::slab(number(&p["tau0"]), number(&p["t_e"]), number(&case["ref_freq"]))
+                    .erase()
+            }
+            other => panic!("no operator for {other}"),
         };
         let state = State::new(&Grid::new([0.0], numbers(&case["freq"])).unwrap());
+        let state = case.get("t_in").map_or(state.clone(), |d| state.with_data(field(d)).unwrap());
         check_output(
             name,
             &operator,
@@ -247,9 +271,7 @@ fn signal_and_foreground_families_match() {
             "tau" => "flattening".into(),
             other => other.into(),
         });
-        checked += 1;
     }
-    assert_eq!(checked, 6);
 }
 
 /// Stacks a reflection's real and imaginary parts as two samples.
