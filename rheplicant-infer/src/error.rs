@@ -10,6 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error(transparent)]
     Twin(#[from] rheplicant::Error),
+    #[error("{0}")]
+    Processing(String),
     #[error("latent `{latent}`: {error}")]
     Latent { latent: String, error: rheplicant::Error },
     #[error("the binding into `{target}`: {error}")]

@@ -178,7 +178,8 @@ impl Likelihood {
     }
 }
 
-fn weights(sigma: &Array, noise: &NoiseModel, shape: Shape) -> Result<Array> {
+/// One over each cell's standard deviation, if the noise has the level `sigma`.
+pub(crate) fn weights(sigma: &Array, noise: &NoiseModel, shape: Shape) -> Result<Array> {
     let relative = noise.weights.clone().unwrap_or(1.0.into());
     let [rows, columns] = relative.shape();
     if ![1, shape[0]].contains(&rows) || ![1, shape[1]].contains(&columns) {

@@ -99,7 +99,7 @@ impl FitReport<'_> {
     }
 
     fn data(&self, page: Page) -> Result<Page> {
-        let (best, state, units) = (self.posterior.best(), self.model.state(), self.units);
+        let (best, state, units) = (self.posterior.best(), self.model.data_state(), self.units);
         let (model, sigma, observed) =
             (self.model.predict(&best)?, self.model.sigma(&best)?, self.model.data());
         if model.shape() != state.grid().shape() {

@@ -23,6 +23,7 @@ mod gain;
 mod load;
 mod noise;
 mod noise_wave;
+mod processing;
 mod reflection;
 mod signal;
 mod template;
@@ -34,6 +35,10 @@ pub use gain::{Bandpass, Gain};
 pub use load::CalLoad;
 pub use noise::{Noise, RadiometerNoise};
 pub use noise_wave::{Couplings, NoiseWave};
+pub use processing::{
+    ApplyCalibration, Averaging, Bins, FilterMode, FourierFilter, SiderealFilter, SurfaceFlagger,
+    SwitchRatio, ThresholdFlagger,
+};
 pub use reflection::{Cable, Gamma};
 pub use signal::{FlattenedGaussian, GlobalSignal};
 pub use template::{ANTENNA, RECEIVER_INPUT, assemble, single_antenna};

@@ -39,7 +39,7 @@ pub use draw::{Drawing, Theme, escape};
 pub use error::{AssemblyError, CompositeError, Error, Result, suggest};
 pub use expr::{Dimension, Expr, unit, var};
 pub use field::Field;
-pub use graph::{Assembly, At, Kind, Node, SignalGraph, assemble};
+pub use graph::{Assembly, At, Kind, Node, Processed, SignalGraph, assemble};
 pub use grid::{Axis, Grid, linspace};
 pub use mask::Mask;
 pub use operator::{

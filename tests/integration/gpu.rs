@@ -2,17 +2,24 @@
 
 use burn::module::Module;
 use burn::tensor::{DType, Tensor};
-use rheplicant::{Array, Batch, Execution, Field, Key, Operator, Simulator, device};
+use rheplicant::{
+    Array, Assembly, Batch, Execution, Field, Key, Operator, Simulator, State, device,
+};
 use rheplicant_compile::{Error, Function, Port};
-use rheplicant_infer::{Cg, Model, Values};
+use rheplicant_infer::{Cg, Model, ModelBuilder, NoiseModel, Values};
 
 use crate::compiler::{
     Body, check_elementary_functions, evaluate, function, random_code, random_inputs,
 };
-use crate::support::{Level, Sandbox, WAVES, close, noisy_tour, numbers, refused, tour_model};
+use crate::support::{Level, Sandbox, WAVES, close, noisy_tour, numbers, refused, tour_latents};
 
 fn gpu() -> Execution {
     device::gpu().unwrap()
+}
+
+fn tour_model(twin: &Assembly, state: &State, observed: Array) -> ModelBuilder {
+    let model = Model::builder(twin.without("noise").unwrap(), state);
+    tour_latents(model.observe(observed, NoiseModel::homoscedastic(0.5)))
 }
 
 /// Burn's own sums crash Mesa 22's software driver, so float32 tests that sum need a real card.

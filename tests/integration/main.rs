@@ -17,6 +17,7 @@ mod learning_posterior;
 mod manual;
 mod models;
 mod modules;
+mod processing;
 mod public_data;
 mod reference_core;
 mod reference_inference;

@@ -208,10 +208,8 @@ pub fn noisy_tour([samples, channels]: [usize; 2]) -> (Assembly, State) {
     (twin.unwrap(), State::new(&grid).cycle([ANTENNA, "ambient", "hot", "diode"]))
 }
 
-/// A model of that twin's noise waves and foreground.
-pub fn tour_model(twin: &Assembly, state: &State, observed: Array) -> ModelBuilder {
-    let model = rheplicant_infer::Model::builder(twin.without("noise").unwrap(), state)
-        .observe(observed, NoiseModel::homoscedastic(0.5));
+/// Declares that twin's noise waves and foreground.
+pub fn tour_latents(model: ModelBuilder) -> ModelBuilder {
     let model =
         WAVES.iter().fold(model, |model, name| declare(model, name, Prior::normal(0.0, 400.0)));
     let model = declare(model, "fg_log_amp", Prior::normal(2400f64.ln(), 0.5));

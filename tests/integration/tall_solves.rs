@@ -14,7 +14,7 @@ fn a_tall_block_has_the_closed_form_widths_along_either_axis() {
     for (execution, axis) in executions().into_iter().flat_map(|e| [(e.clone(), 0), (e, 1)]) {
         let (lines, state) = (SHAPE[axis], State::new(&grid(SHAPE[0], SHAPE[1])));
         let slopes = Array::from_fn(SHAPE, |t, n| 1.0 + (0.37 * [n, t][axis] as f64).sin());
-        let flagged = move |t: usize, n: usize| [t, n][axis] == 3 || (t + 2 * n) % 7 == 0;
+        let flagged = move |t: usize, n: usize| [t, n][axis] == 3 || (t + 2 * n).is_multiple_of(7);
         let zeros = vec![0.0; lines];
         let level = if axis == 0 { Field::per_sample(zeros) } else { Field::per_channel(zeros) };
         let (pattern, mut stream) = (Field::per_cell(slopes.clone()), Key::new(1).stream());

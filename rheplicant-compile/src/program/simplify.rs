@@ -156,7 +156,44 @@ impl Builder {
             let scattered = self.scatter(rest, axis, indices, len);
             return self.mul(scattered, factor);
         }
+        if axis == 0
+            && let Some((rest, table)) = self.steady_factor(x, &indices, len, 4)
+        {
+            let rest = self.expand(rest, self.shape(x));
+            let scattered = self.scatter(rest, 0, indices, len);
+            return self.mul(scattered, table);
+        }
         self.raw(Op::Scatter(axis, indices), &[x], shape)
+    }
+
+    /// Splits off a factor, up to `depth` products deep, that repeats rows of a table and has the same
+    /// row wherever `targets` agree. Gives the rest, and that row for each of the `len` targets.
+    ///
+    /// A weighted mean over each switch position then needs only the sums of its weights.
+    fn steady_factor(
+        &mut self,
+        x: Id,
+        targets: &[usize],
+        len: usize,
+        depth: usize,
+    ) -> Option<(Id, Id)> {
+        if let Op::Gather(0, rows) = &self.nodes[x].op {
+            let mut picked = vec![None; len];
+            let steady = targets
+                .iter()
+                .zip(&rows[..])
+                .all(|(&target, &row)| *picked[target].get_or_insert(row) == row);
+            let picked = picked
+                .into_iter()
+                .collect::<Option<Indices>>()
+                .filter(|_| steady && len < rows.len())?;
+            return Some((self.scalar(1.0), self.gather(self.nodes[x].args[0], 0, picked)));
+        }
+        let (p, q) = self.factors(x).filter(|_| depth > 0)?;
+        [(p, q), (q, p)].into_iter().find_map(|(inner, other)| {
+            let (rest, table) = self.steady_factor(inner, targets, len, depth - 1)?;
+            Some((self.mul(rest, other), table))
+        })
     }
 
     /// Sums over the axes whose length is 1 in `shape`.

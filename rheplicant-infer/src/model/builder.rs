@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use rheplicant::{AnyOperator, Array, Execution, Expr, Field, Grid, Shape, State, var};
+use rheplicant::{
+    AnyOperator, Array, Assembly, Execution, Expr, Field, Grid, Operator, Shape, State, var,
+};
 
 use super::jeffreys::Jeffreys;
 use super::space::{Binding, Fields, Source, Space, fill};
-use super::{Joint, Model, stage_noise};
+use super::{Joint, Model, processing, stage_noise};
 use crate::likelihood::Likelihood;
 use crate::noise::Level;
 use crate::{Error, Latent, NoiseModel, Result, Site, Values};
@@ -17,6 +19,9 @@ pub struct ModelBuilder {
     pub(super) twin: AnyOperator,
     pub(super) state: State,
     pub(super) observed: Option<(Array, NoiseModel)>,
+    is_raw: bool,
+    /// The state of the data, once they have been processed.
+    pub(super) processed: Option<State>,
     pub(super) latents: Vec<(String, Latent)>,
     pub(super) bindings: Vec<Binding>,
     /// Declarations for all parameters under a path.
@@ -34,6 +39,8 @@ impl ModelBuilder {
             twin,
             state,
             observed: None,
+            is_raw: false,
+            processed: None,
             latents: Vec::new(),
             bindings: Vec::new(),
             scopes: Vec::new(),
@@ -46,7 +53,13 @@ impl ModelBuilder {
 
     /// Gives the data, in the shape of the prediction, and their noise. The state's flags apply too.
     pub fn observe(self, data: Array, noise: NoiseModel) -> Self {
-        Self { observed: Some((data, noise)), ..self }
+        Self { observed: Some((data, noise)), is_raw: false, ..self }
+    }
+
+    /// Gives raw data, on the state's grid, and their noise there. The twin's processing runs on
+    /// them once. Its flags and weights reach the likelihood, and each prediction is processed alike.
+    pub fn observe_raw(self, data: Array, noise: NoiseModel) -> Self {
+        Self { is_raw: true, ..self.observe(data, noise) }
     }
 
     /// Declares a latent.
@@ -156,10 +169,31 @@ impl ModelBuilder {
 
     /// Checks the declarations against the twin, and compiles it.
     pub fn build(mut self) -> Result<Model> {
-        let (data, mut noise) = self.observed.take().ok_or(Error::NoData)?;
+        let (mut data, mut noise) = self.observed.take().ok_or(Error::NoData)?;
         noise.flags.extend(self.state.mask(State::FLAGS).cloned());
         self.resolve_targets()?;
         self.adopt()?;
+        if let Some(mut twin) = self
+            .twin
+            .downcast::<Assembly>()
+            .filter(|twin| self.is_raw && twin.has_processing())
+            .cloned()
+        {
+            if let Level::Stage(node) = noise.level.clone() {
+                noise.level = stage_noise::take(
+                    &twin.instrument()?.erase(),
+                    &node,
+                    &self.state,
+                    &self.bindings,
+                )?
+                .1;
+                twin = twin.without(&node)?;
+            }
+            let processed;
+            (self.twin, processed, data, noise) =
+                processing::process(&twin, &self.state, data, noise, &self.bindings)?;
+            (self.state, self.processed) = (self.state.without_aux(State::FLAGS), Some(processed));
+        }
         let declared = Arc::new(self.clone().observe(Array::default(), noise.clone()));
         if let Level::Stage(node) = &noise.level {
             (self.twin, noise.level) =

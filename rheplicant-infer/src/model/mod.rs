@@ -8,6 +8,7 @@ mod joint;
 mod linearity;
 mod operations;
 mod owned;
+mod processing;
 mod space;
 mod stage_noise;
 mod target;
@@ -160,6 +161,12 @@ impl Model {
     /// The state that the twin runs on.
     pub fn state(&self) -> &State {
         &self.joint.space.state
+    }
+
+    /// The state that the data lie on. It differs from the twin's if they were
+    /// [processed](ModelBuilder::observe_raw).
+    pub fn data_state(&self) -> &State {
+        self.declared.processed.as_ref().unwrap_or(self.state())
     }
 
     /// The number of data that are not flagged. With none, the posterior is the prior.

@@ -134,6 +134,18 @@ impl Assembly {
         assemble(self.graph(), self.items(|_| true).chain([operator.into()]))
     }
 
+    /// The operators on processing nodes, or the others, if there are any.
+    pub(super) fn part(&self, processing: bool) -> Result<Option<Self>> {
+        let is_wanted =
+            |placed: &Placed| self.graph().nodes()[placed.last()].processing == processing;
+        self.layout
+            .placed
+            .iter()
+            .any(is_wanted)
+            .then(|| assemble(self.graph(), self.items(is_wanted)))
+            .transpose()
+    }
+
     /// `path` with an instance id at its head replaced by that operator's address.
     pub(crate) fn full_path(&self, path: &str) -> Result<String> {
         let below = |placed: &Placed| {

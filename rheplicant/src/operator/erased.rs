@@ -78,6 +78,7 @@ trait Erased: Any + Send + Sync + std::fmt::Debug {
     fn names(&self) -> [Option<&str>; 2];
     fn precedence(&self) -> Precedence;
     fn noise_law(&self) -> Option<NoiseLaw>;
+    fn keeps_fractional(&self) -> bool;
     fn parts(&self) -> Vec<(String, AnyOperator)>;
     fn all_devices(&self, devices: Devices) -> Devices;
     fn changed(&self, change: Change) -> AnyOperator;
@@ -104,6 +105,10 @@ impl<T: Operator> Erased for T {
 
     fn noise_law(&self) -> Option<NoiseLaw> {
         self.noise()
+    }
+
+    fn keeps_fractional(&self) -> bool {
+        self.keeps_fractional_noise()
     }
 
     fn parts(&self) -> Vec<(String, AnyOperator)> {
@@ -259,6 +264,10 @@ impl Operator for AnyOperator {
 
     fn noise(&self) -> Option<NoiseLaw> {
         self.0.noise_law()
+    }
+
+    fn keeps_fractional_noise(&self) -> bool {
+        self.0.keeps_fractional()
     }
 
     fn members(&self) -> Vec<(String, AnyOperator)> {

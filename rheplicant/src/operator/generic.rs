@@ -66,4 +66,8 @@ impl Operator for Snapshot {
     fn forward(&self, state: &State) -> Result<State> {
         state.checkpoint(&self.name)
     }
+
+    fn keeps_fractional_noise(&self) -> bool {
+        true
+    }
 }

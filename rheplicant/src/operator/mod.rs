@@ -61,6 +61,12 @@ pub trait Operator: Module + Sync + 'static {
         None
     }
 
+    /// Whether noise that is a fraction of the data still is so after this stage of processing. If
+    /// not, the stage is given [absolute weights](State::with_absolute_weights).
+    fn keeps_fractional_noise(&self) -> bool {
+        false
+    }
+
     /// The operators that this one is made of, with their names.
     fn members(&self) -> Vec<(String, AnyOperator)> {
         Vec::new()

@@ -1,5 +1,8 @@
 //! What flows between operators.
 
+mod regroup;
+mod weights;
+
 use std::sync::Arc;
 
 use burn::tensor::Device;
@@ -54,6 +57,8 @@ pub struct State {
     grid: Grid,
     device: Device,
     pub(crate) data: Option<Field>,
+    /// How many times the data have been set, which shows whether a stage changed them.
+    pub(crate) data_changes: usize,
     pub(crate) key: Option<Key>,
     context: Arc<Context>,
     pub(crate) aux: IndexMap<String, Arc<Aux>>,
@@ -72,6 +77,7 @@ impl State {
             grid: grid.clone(),
             device: device::cpu(),
             data: None,
+            data_changes: 0,
             key: None,
             context: Arc::default(),
             aux: IndexMap::new(),
@@ -139,6 +145,19 @@ impl State {
         Ok(self)
     }
 
+    /// Removes a by-product, if there is one of that name.
+    pub fn without_aux(mut self, name: &str) -> Self {
+        self.aux.shift_remove(name);
+        self
+    }
+
+    /// This state without its data and snapshots, which hold the memory.
+    pub fn bare(&self) -> Self {
+        let mut state = Self { data: None, ..self.clone() };
+        state.aux.retain(|name, _| !name.starts_with("snapshot/"));
+        state
+    }
+
     /// Adds `mask` to the mask of that name, so that what was marked stays marked.
     pub fn mark(self, name: &str, mask: Mask) -> Result<Self> {
         mask.check(name, self.grid.shape())?;
@@ -150,7 +169,8 @@ impl State {
     pub fn with_data(&self, data: impl Into<Field>) -> Result<Self> {
         let data = data.into();
         data.check("the data", self.grid.shape())?;
-        Ok(Self { data: Some(data.to_device(&self.device)), ..self.clone() })
+        let data = Some(data.to_device(&self.device));
+        Ok(Self { data, data_changes: self.data_changes + 1, ..self.clone() })
     }
 
     /// Keeps the data, uncopied, as the by-product `snapshot/<name>`.
