@@ -277,9 +277,10 @@ fn a_prediction_is_processed_as_its_data_were() {
             .free("foregrounds.amplitude", Prior::normal(2000.0, 1e6));
         let model =
             builder.observe_raw(raw.clone(), NoiseModel::of_stage("noise")).build().unwrap();
+        // One bin is empty, and the next needs a reference from it.
         assert_eq!(
             (model.fallback(), model.data_state().grid().shape(), model.n_data()),
-            (None, [4, 3], 9)
+            (None, [4, 3], 10)
         );
         let at = Values::from([("foregrounds.amplitude".into(), 2500.0.into())]);
         assert!(model.fit(&at).unwrap().residual_rms < 1e-9);

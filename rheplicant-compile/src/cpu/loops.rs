@@ -141,7 +141,7 @@ pub(super) fn unary(op: Unary, out: &mut [f64], x: &[f64]) {
         Unary::Acos => map!(f64::acos),
         Unary::Atan => map!(f64::atan),
         Unary::Asinh => map!(libm::asinh),
-        Unary::Acosh => map!(libm::acosh),
+        Unary::Acosh => map!(|x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
         Unary::Atanh => map!(libm::atanh),
     }
 }

@@ -72,7 +72,14 @@ impl Groups {
         };
         let mut bins: Vec<_> = bins.into_values().map(timed).collect();
         bins.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (time, samples) = bins.into_iter().unzip();
+        let (mut time, samples): (Vec<f64>, _) = bins.into_iter().unzip();
+        // The bins of two positions may have one time, which rounding must not split by a hair.
+        let hair = 1e-13 * time.iter().fold(0.0, |largest, t| t.abs().max(largest));
+        (1..time.len()).for_each(|bin| {
+            if time[bin] - time[bin - 1] < hair {
+                time[bin] = time[bin - 1]
+            }
+        });
         Self { samples, time }
     }
 

@@ -217,9 +217,11 @@ fn flag_runs(surface: &mut Residuals, len: usize, threshold: f64) {
     for axis in (0..2).filter(|&axis| len <= shape[axis]) {
         let good = |cell: usize| f64::from(!surface.flags[cell]);
         let mut hits = window_sums(shape, axis, 0, len, |cell| good(cell) * surface.values[cell]);
-        for (hit, count) in hits.iter_mut().zip(window_sums(shape, axis, 0, len, good)) {
-            // A run that is mostly flagged, or cut by an edge, is held to the noise of what is left.
-            *hit = f64::from(count > 0.5 && hit.abs() > limit * (count * len as f64).sqrt());
+        for (cell, (hit, count)) in
+            hits.iter_mut().zip(window_sums(shape, axis, 0, len, good)).enumerate()
+        {
+            let is_whole = [cell / shape[1], cell % shape[1]][axis] + len <= shape[axis];
+            *hit = f64::from(is_whole && count > 0.5 && hit.abs() > limit * count);
         }
         let covered = window_sums(shape, axis, len - 1, len, |cell| hits[cell]);
         surface.flags.iter_mut().zip(covered).for_each(|(flag, hits)| *flag |= hits > 0.5);
