@@ -25,7 +25,7 @@ def train(n_time: int, n_freq: int) -> Times:
     observed, quiet = twin(state).data, twin.without("noise")
     network = radio.NeuralOperator.create(jax.random.key(2), f_min=60e6, f_max=85e6)
     start, rest = eqx.partition(network, eqx.is_inexact_array)
-    steps = min(max(2**29 // (n_time * n_freq), 200), 20_000)
+    steps = min(max(2**29 // (n_time * n_freq), 200), 100_000)
     adam = optax.adam(optax.cosine_decay_schedule(1e-3, steps))
 
     def loss(weights: Any, observed: jax.Array) -> jax.Array:

@@ -17,7 +17,7 @@ pub fn step(size: [usize; 2]) -> Result<Value> {
     let twin = tour.twin.without("noise")?.replace_node("bandpass", network)?;
     let noise = NoiseModel::homoscedastic(0.5);
     let task = train_only(&twin, "bandpass")?.on_data(&tour.state, observed, noise)?;
-    let steps = ((1 << 29) / (size[0] * size[1])).clamp(200, 20_000);
+    let steps = ((1 << 29) / (size[0] * size[1])).clamp(200, 100_000);
     let (training, mut loss) = (Training { steps, validation: 0.0, ..Training::default() }, 0.0);
     let mut times = clock(start, steps, || {
         loss = task.fit(&training, Key::new(3))?.history.best.validation;

@@ -42,11 +42,11 @@ pub struct Emulation {
 impl Default for Emulation {
     fn default() -> Self {
         Self {
-            simulations: 4000,
+            simulations: 10_000,
             architecture: Architecture { width: 48, depth: 3, ..Architecture::default() },
             training: Training {
-                steps: 20_000,
-                rate: 5e-3,
+                steps: 60_000,
+                rate: 3e-3,
                 batch: Some(64),
                 check_every: 200,
                 ..Training::default()
@@ -303,7 +303,7 @@ impl Operator for Emulator {
                 inputs.push(range.unit_inside(name, &values.element(index), state)?.tensor());
             }
         }
-        let output = Field::from(network.frozen(state.device()).forward(Tensor::cat(inputs, 1)));
+        let output = Field::from(network.forward_frozen(Tensor::cat(inputs, 1)));
         let [mean, sd] = [&domain.output.mean, &domain.output.sd].map(|v| Array::row(&v[..]));
         state.with_data(
             (output * Field::from(sd) + Field::from(mean)).tensor().reshape(domain.shape),

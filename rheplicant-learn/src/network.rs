@@ -2,14 +2,20 @@
 
 use burn::module::{Module, Param};
 use burn::nn::Linear;
-use burn::tensor::{Device, Tensor};
-use rheplicant::{Array, Error, Key, Result, device};
+use burn::tensor::Tensor;
+use rheplicant::{Array, Error, Key, Result, Shape, device};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{require, require_count};
 
 /// The most weights: 128 MiB, of which training holds about eight copies.
 const MAX_WEIGHTS: usize = 1 << 24;
+
+/// The most rows that a network with parameters of these shapes may take at once. Its layers' outputs
+/// then fill about 2 GiB, and training holds a few times that.
+pub(crate) fn most_rows(shapes: impl IntoIterator<Item = Shape>) -> usize {
+    (1 << 29) / shapes.into_iter().map(|shape| shape[1]).sum::<usize>().max(1)
+}
 
 /// What follows each hidden layer.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -159,9 +165,12 @@ impl Mlp {
         x
     }
 
-    /// A copy for a function that runs on `device`, and does not train it.
-    pub(crate) fn frozen(&self, device: &Device) -> Self {
-        self.valid().to_device(&device.clone().without_autodiff())
+    /// The output on the device of `x`, for a network that is not being trained.
+    pub(crate) fn forward_frozen(&self, x: Tensor<2>) -> Tensor<2> {
+        let there = x.device().without_autodiff();
+        let weights: Vec<_> =
+            self.tensors().into_iter().map(|w| device::moved(w, &there)).collect();
+        self.forward_with(&weights, x)
     }
 
     fn tensors(&self) -> Vec<Tensor<2>> {

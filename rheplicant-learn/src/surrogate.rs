@@ -8,6 +8,7 @@ use rheplicant::{Array, Error, Field, Key, Operator, Result, State, delegate_mod
 use serde::{Deserialize, Serialize};
 
 use crate::error::{require, require_count};
+use crate::network::most_rows;
 use crate::store::{self, Contents};
 use crate::{Architecture, Interval, Mlp};
 
@@ -158,7 +159,9 @@ impl<M> Surrogate<M> {
     pub fn network(&self) -> &M {
         &self.network
     }
+}
 
+impl<M: Module + ModuleDisplay + Sync + 'static> Surrogate<M> {
     fn output(&self, state: &State) -> Result<Field> {
         let read = |(input, range): &(Input, Interval)| match self.wiring.extrapolate {
             true => Ok(range.unit(&input.read(state)?)),
@@ -167,6 +170,9 @@ impl<M> Surrogate<M> {
         let inputs = self.wiring.inputs.iter().map(read).collect::<Result<Vec<_>>>()?;
         let shape = [0, 1].map(|axis| inputs.iter().map(|x| x.shape()[axis]).fold(1, usize::max));
         let column = [shape[0] * shape[1], 1];
+        let most = most_rows(self.clone().erase().parameters().into_values());
+        let expected = format!("at most {most} for this network; use a smaller one, or fewer axes");
+        require(column[0] <= most, "the number of cells that it reads", column[0], &expected)?;
         let columns = inputs.iter().map(|input| input.expand(shape).tensor().reshape(column));
         let y = (self.forward)(&self.network, Tensor::cat(columns.collect(), 1));
         match y.dims() {

@@ -90,7 +90,11 @@ impl Task {
     pub fn fit(&self, training: &Training, driver: impl Into<Driver>) -> Outcome<Assembly> {
         let (driver, Trainee { twin, node, paths, .. }) = (driver.into(), &self.trainee);
         let objective = self.objective(training, driver.key().child(0))?;
-        self.model.check_start()?;
+        if let Err(error) = self.model.check_start() {
+            // A stage's own complaint says more than an engine's.
+            self.model.state().diagnose(self.model.twin())?;
+            return Err(error.into());
+        }
         let start: Vec<_> = paths.keys().map(|path| self.model.init()[path].clone()).collect();
         training.run(&objective, &start, &driver.child(1), |weights| {
             let (host, own) = (device::cpu(), paths.values().cloned());

@@ -86,9 +86,9 @@ impl Train {
         })?;
         let (folder, weights) = (output.folder(), output.folder().join(WEIGHTS));
         say(format_args!(
-            "Results are in {}. To use the network: --set twin.{node}.weights={}",
+            "Results are in {}. To use the network, write {node} = {{ weights = {:?} }} under [twin].",
             folder.display(),
-            weights.display()
+            weights.display().to_string()
         ));
         if history.stop == Stop::Diverged {
             Failure::new(history).report();

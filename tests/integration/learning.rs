@@ -328,6 +328,10 @@ fn bad_settings_are_refused_by_name() {
     refused(Surrogate::spectral(85e6, 60e6, Key::new(0)), &["`freq`", "low end first"]);
     let huge = Architecture { width: 4096, depth: 32, ..Architecture::default() };
     refused(huge.init(1, 1, Key::new(0)), &["number of weights"]);
+    let wiring =
+        Wiring::new([(Input::Time, [0.0, 10.0]), (Input::Freq, [60e6, 85e6])], Effect::Gain);
+    let wide = Surrogate::new(wiring, &Architecture { depth: 1, ..huge }, Key::new(0)).unwrap();
+    refused(wide.forward(&State::new(&grid(4096, 1024))), &["number of cells", "smaller"]);
     let wider = State::new(&Grid::new([0.0, 1.0], [60e6, 90e6]).unwrap()).cycle(["antenna", "hot"]);
     let twin = twin(&wider, spectral());
     refused(Simulator::new(&twin, &wider).unwrap().run(Key::new(0)), &["bandpass", "90000000"]);
@@ -445,4 +449,50 @@ fn weights_make_a_round_trip_and_bad_files_are_refused() {
     let [row, tall] = [[1, 3], [4, 1]].map(|shape| Array::full(shape, 0.0));
     let arrays = [row.clone(), row, tall, 0.0.into()];
     refused(Mlp::new(Activation::Tanh, &arrays), &["`layers.1.weight` is 4 x 1", "3 x 1"]);
+}
+
+/// The files hold one hidden unit, so that their outputs can be written down.
+#[test]
+fn files_of_format_version_1_still_open() {
+    let path = |name: &str| root().join(format!("tests/weights/{name}.bpk"));
+    let state = State::new(&Grid::new([0.0], [60e6, 80e6]).unwrap());
+    let network = |x: f64| 0.25 * (0.5 * x + 0.125).tanh() - 0.0625;
+
+    let gain = output(&load_operator(path("surrogate")).unwrap(), &state.with_data(2.0).unwrap());
+    close("surrogate", gain.values(), &[-1.0, 1.0].map(|x| 2.0 * network(x).exp()), 1e-15);
+
+    let signal = with(&load_operator(path("emulator")).unwrap(), "level", 3.0);
+    let want = [10.0, 20.0].map(|mean| mean + 4.0 * network(0.5));
+    close("emulator", output(&signal, &state).values(), &want, 1e-15);
+}
+
+#[test]
+fn a_choice_inside_the_same_choice_changes_no_value() {
+    let x = [-3.0, -1.0, 0.5, 2.0, 7.0, f64::NAN];
+    let function = Function::<rheplicant::Error>::new(
+        vec![Port::hot([1, 6])],
+        &Execution::Compiled,
+        |x, _| {
+            let (below, above) = (x[0].clone().lower_elem(-1.0), x[0].clone().greater_elem(2.0));
+            let inner = math::clamp(x[0].clone(), -1.0, 2.0) * 3.0 + 1.0;
+            Ok(vec![inner.clone().mask_fill(above, 0.0).mask_where(below, inner.square())])
+        },
+    );
+    let got = function.unwrap().runner().evaluate(&[&x]).unwrap();
+    close("values", got[0].values(), &[4.0, -2.0, 2.5, 7.0, 0.0, f64::NAN], 0.0);
+}
+
+#[test]
+fn small_products_and_transposes_match_the_plain_loops() {
+    for [height, inner, width] in [[1, 2, 8], [13, 5, 16], [8, 16, 24], [23, 9, 8], [17, 19, 7]] {
+        let [a, b] = [[inner, height], [inner, width]]
+            .map(|shape| Array::from_fn(shape, |i, j| ((i * 31 + j * 17) as f64).sin()));
+        let ports = vec![Port::hot(a.shape()), Port::hot(b.shape())];
+        let product = Function::<rheplicant::Error>::new(ports, &Execution::Compiled, |x, _| {
+            Ok(vec![x[0].clone().transpose().matmul(x[1].clone())])
+        });
+        let got = product.unwrap().runner().evaluate(&[a.values(), b.values()]).unwrap();
+        let want = |i, j| (0..inner).map(|k| a.at(k, i) * b.at(k, j)).sum();
+        close("product", got[0].values(), Array::from_fn([height, width], want).values(), 1e-14);
+    }
 }

@@ -85,13 +85,9 @@ fn a_network_can_stand_on_an_empty_node_or_for_a_load() {
             "surrogate.toml",
             &[&source[..], &[&format!("train.node={node}")]].concat(),
         );
-        let weights = format!("--set twin.{node}.weights=net/weights.bpk --set twin.noise.sigma=0");
-        // A load's table holds its temperature, which the network replaces.
-        sandbox.write(
-            "used.toml",
-            sandbox.read("surrogate.toml").replace("hot.t_load = 400", "hot = 400"),
-        );
-        succeed(&sandbox, &format!("simulate used.toml --out night --force {weights}"));
+        let weights =
+            format!("--set twin.{node}={{weights='net/weights.bpk'}} --set twin.noise.sigma=0");
+        succeed(&sandbox, &format!("simulate surrogate.toml --out night --force {weights}"));
         close(node, &sandbox.npy("night/waterfall.npy"), &sandbox.npy("net/prediction.npy"), 1e-14);
         assert!(status == 0 || node == "ground_pickup");
     }
@@ -136,4 +132,21 @@ fn bad_training_sections_are_refused_at_their_place() {
         sandbox.refuses(&["train", &format!("{file}.toml"), "--set", setting], parts);
     }
     assert!(std::fs::read_dir(sandbox.path("runs")).unwrap().next().is_none());
+}
+
+#[test]
+fn the_manuals_training_sections_train() {
+    let (sandbox, page) = (Sandbox::new(), root().join("docs/surrogates.md"));
+    let page = std::fs::read_to_string(page).unwrap();
+    let blocks: Vec<_> = page.split("```toml\n# Added to ").skip(1).collect();
+    assert_eq!(blocks.len(), 2);
+    for block in blocks {
+        let (file, block) = block.split_once("\n[train]\n").unwrap();
+        let lines = block.lines().take_while(|line| *line != "```");
+        let settings: Vec<_> = lines.map(|line| format!("train.{line}")).collect();
+        assert_eq!(
+            train(&sandbox, file, &settings.iter().map(String::as_str).collect::<Vec<_>>()).0,
+            0
+        );
+    }
 }

@@ -310,12 +310,16 @@ impl SmallProduct<'_> {
         let groups = self.a[first * inner..].chunks_exact(N * inner);
         let (b, end) = (S::as_simd_f64s(self.b).0, first + N * groups.len());
         for (a, out) in groups.zip(out.chunks_exact_mut(N * vectors)) {
-            let a: [_; N] = std::array::from_fn(|row| &a[row * inner..][..inner]);
+            // Cut here to one length, the rows need no bounds checks below.
+            let mut rows = [&a[..inner]; N];
+            for (row, values) in rows.iter_mut().enumerate() {
+                *values = &a[row * inner..][..inner];
+            }
             for column in 0..vectors {
                 let mut sums = [simd.splat_f64s(0.0); N];
                 for k in 0..inner {
                     let b = b[k * vectors + column];
-                    for (sum, a) in sums.iter_mut().zip(a) {
+                    for (sum, a) in sums.iter_mut().zip(rows) {
                         *sum = simd.mul_add_e_f64s(simd.splat_f64s(a[k]), b, *sum);
                     }
                 }

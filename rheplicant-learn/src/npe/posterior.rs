@@ -55,8 +55,8 @@ impl NeuralPosterior {
         network: Mlp,
     ) -> Result<Self> {
         let (ports, traced) = (vec![Port::hot([1, domain.ranges.len()])], network.clone());
-        let output = Function::new(ports, model.execution(), move |features, device| {
-            Ok(vec![traced.frozen(device).forward(features[0].clone())])
+        let output = Function::new(ports, model.execution(), move |features, _| {
+            Ok(vec![traced.forward_frozen(features[0].clone())])
         })?;
         Ok(Self { model: model.clone(), embedding: embedding.clone(), domain, network, output })
     }

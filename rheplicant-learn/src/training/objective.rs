@@ -6,10 +6,8 @@ use rheplicant_compile::Port;
 
 use super::Training;
 use crate::error::require_count;
+use crate::network::most_rows;
 use crate::{Function, Mlp, Result};
-
-/// The most values in one layer's output for one batch of rows: 512 MiB.
-const MAX_ACTIVATIONS: usize = 1 << 26;
 
 pub(crate) struct Objective {
     pub minibatches: Minibatches,
@@ -36,10 +34,10 @@ impl Objective {
     ) -> Result<Self> {
         let [rows, held] = training.split((0..tables[0].shape()[0]).collect(), key)?;
         let weights = network.weights()?;
-        let widest = weights.iter().map(|array| array.shape()[1]).fold(1, usize::max);
+        let most = most_rows(weights.iter().map(Array::shape));
         let over = |rows: &[usize]| -> Result<Function> {
             let name = "the number of rows in a batch, or held out";
-            require_count(name, rows.len(), MAX_ACTIVATIONS / widest)?;
+            require_count(name, rows.len(), most)?;
             let hot = weights.iter().map(|array| Port::hot(array.shape()));
             let ports = hot.chain(tables.iter().map(|table| Port::slow(take(table, rows))));
             let (network, loss, share) = (network.clone(), loss.clone(), 1.0 / rows.len() as f64);
