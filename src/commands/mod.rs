@@ -42,7 +42,8 @@ struct Fitting {
     /// The data to fit, in place of the file's: delimited text or .npy
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
-    /// The engine, in place of the file's: auto, exact, collapsed, nuts, plan, laplace or map
+    /// The engine, in place of the file's: auto, exact, collapsed, nuts, hmc, plan, laplace, vi,
+    /// ensemble or map
     #[arg(long, value_name = "NAME")]
     engine: Option<String>,
 }
@@ -51,14 +52,26 @@ struct Fitting {
 enum Device {
     /// Compiled, on all cores
     Cpu,
-    /// Not available in this version
+    /// Compiled, on a Vulkan GPU
     Gpu,
+    /// Op by op on any GPU, in float32: for `simulate` only
+    GpuF32,
     /// Op by op on Burn's ndarray backend, for cross-checks
     Ndarray,
 }
 
 impl Input {
+    /// The experiment file, for a command that fits or checks a model.
     fn document(&self) -> Result<Item> {
+        if let Device::GpuF32 = self.device {
+            return Err(Failure::new(
+                "--device gpu-f32 is only for `simulate`, since float32 cannot hold millikelvins under thousands of kelvin; use --device gpu or --device cpu",
+            ));
+        }
+        self.read()
+    }
+
+    fn read(&self) -> Result<Item> {
         let mut document = Item::read(&self.file)?;
         self.set.iter().try_for_each(|setting| document.set("--set", setting))?;
         Ok(document)
@@ -74,9 +87,8 @@ impl Input {
         let execution = match self.device {
             Device::Cpu => Execution::Compiled,
             Device::Ndarray => Execution::OpByOp(device::ndarray().map_err(Failure::new)?),
-            Device::Gpu => {
-                return Err(Failure::new("this version cannot run on a GPU; use --device cpu"));
-            }
+            Device::Gpu => device::gpu().map_err(Failure::new)?,
+            Device::GpuF32 => Execution::OpByOp(device::gpu_f32().map_err(Failure::new)?),
         };
         Experiment::new(document, data, self.seed, execution)
     }

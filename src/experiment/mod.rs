@@ -86,6 +86,13 @@ impl Experiment {
             .map_err(|error| self.locate(error.into()))
     }
 
+    /// The device that does the work. A twin that has a `fallback` runs on the CPU.
+    pub fn device(&self, fallback: Option<&str>) -> String {
+        fallback.map_or(self.execution.to_string(), |_| {
+            Execution::OpByOp(rheplicant::device::cpu()).to_string()
+        })
+    }
+
     pub fn has_latents(&self) -> bool {
         self.document.get("latents").is_some()
     }
@@ -133,6 +140,8 @@ impl Experiment {
             self.state.grid(),
         )?;
         let builder = latents::jeffreys(builder, self.document.get("fit"))?;
+        let builder = latents::factors(builder, self.document.get("fit"))?;
+
         let model =
             builder.observe(self.data()?, noise).build().map_err(|error| self.locate(error))?;
         match model.n_data() {

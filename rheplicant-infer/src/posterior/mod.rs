@@ -12,13 +12,17 @@ pub use table::Table;
 
 use crate::error::require;
 use crate::latent::{by_name, dimension};
-use crate::{Fit, Model, Result, Site, Values};
+use crate::{Fit, Loss, Model, Result, Site, Values};
 
 /// The most values that a posterior may hold: 8 GiB.
 const MAX_VALUES: usize = 1 << 30;
 
 pub(crate) fn check_size(chains: usize, draws: usize, dim: usize) -> Result<()> {
     require((1..=1024).contains(&chains), "the number of chains", chains, "between 1 and 1024")?;
+    check_draws(chains, draws, dim)
+}
+
+pub(crate) fn check_draws(chains: usize, draws: usize, dim: usize) -> Result<()> {
     require(draws >= 4, "the number of draws", draws, "at least 4")?;
     // The sampler's own statistics take about as much room as 16 latents.
     let size = chains.saturating_mul(draws).saturating_mul(dim + 16);
@@ -48,6 +52,11 @@ pub struct Posterior {
     pub log_evidence: Option<f64>,
     /// The residuals at the best point.
     pub fit: Option<Fit>,
+    /// For an approximation, the [`pareto_k`](crate::diagnostics::pareto_k) of its importance weights;
+    /// for an ensemble, the worst.
+    pub pareto_k: Option<f64>,
+    /// For a variational fit its loss, and for an ensemble each member's.
+    pub losses: Vec<Loss>,
     pub(crate) problems: Vec<Problem>,
     /// By name, a value for each draw.
     pub(crate) statistics: IndexMap<&'static str, Vec<f64>>,
@@ -69,6 +78,8 @@ impl Posterior {
             notes: Vec::new(),
             log_evidence: None,
             fit: None,
+            pareto_k: None,
+            losses: Vec::new(),
             problems: Vec::new(),
             statistics: IndexMap::new(),
             best: values[..dimension(sites)].to_vec(),
@@ -145,9 +156,11 @@ impl Posterior {
             ));
         }
         self.notes.extend(model.check_identifiable()?.and_then(|report| report.prior_only_note()));
+        let has_factors = !model.joint.space.factors.is_empty();
+        let density = has_factors.then(|| model.standard_density(true)).transpose()?;
+        let fallback = model.fallback().or(density.and_then(|density| density.fallback()));
         self.notes.extend(
-            model
-                .fallback()
+            fallback
                 .map(|reason| format!("The model ran op by op, which is slow, because {reason}.")),
         );
         Ok(Self { fit: Some(fit), ..self })
@@ -191,7 +204,7 @@ impl Posterior {
     }
 
     /// A statistic of the sampler for each draw, under ArviZ's name: `lp`, `diverging`, `energy`,
-    /// `acceptance_rate`, `step_size`, `tree_depth` or `n_steps`; or Laplace's own density, `log_q`.
+    /// `acceptance_rate`, `step_size`, `tree_depth` or `n_steps`; or an approximation's own density, `log_q`.
     pub fn statistic(&self, name: &str) -> Option<&[f64]> {
         self.statistics.get(name).map(Vec::as_slice)
     }

@@ -78,6 +78,31 @@ pub enum Problem {
     )]
     NotGaussian { pareto_k: f64 },
     #[error(
+        "The guide misses part of the posterior (Pareto k {pareto_k:.2}, over 0.7). Use a richer \
+         guide, or sample by NUTS."
+    )]
+    PoorGuide { pareto_k: f64 },
+    #[error(
+        "`{latent}` is correlated with other unknowns, so the mean-field guide understates its \
+         error about {factor:.1} times. Use a low-rank or full-rank guide."
+    )]
+    TooNarrow { latent: String, factor: f64 },
+    #[error(
+        "The guide was still moving in `{latent}` at the end. Allow more steps or a higher rate, \
+         or start at the peak."
+    )]
+    Unsettled { latent: String },
+    #[error(
+        "{count} of the guide's last steps and draws met a density that is not finite. Narrow the \
+         priors to where the twin is defined."
+    )]
+    GuideOutside { count: usize },
+    #[error(
+        "{count} of {members} members ended with a loss more than 5 above the best, so the mixture \
+         gives them far too much weight. Read each member on its own, or narrow the priors."
+    )]
+    Stragglers { count: usize, members: usize },
+    #[error(
         "The approximation is far from the posterior: as importance samples, its draws are worth \
          {:.0}% of their number, where 50% is needed. Train on more simulations, or sample by NUTS.",
         100.0 * efficiency
@@ -167,8 +192,9 @@ impl Posterior {
             };
         }
         let ((mean, variance), in_order) = (moments(values), sorted(values));
-        let (sd, quantiles) =
-            (variance.sqrt(), [0.05, 0.5, 0.95].map(|level| quantile(&in_order, level)));
+        // The spread of an ensemble's peaks must not pass for an error bar.
+        let sd = if self.kind == Kind::Point { f64::NAN } else { variance.sqrt() };
+        let quantiles = [0.05, 0.5, 0.95].map(|level| quantile(&in_order, level));
         match diagnoser.map(|diagnoser| diagnoser.diagnose(values)) {
             Some(d) => Statistics {
                 mean,
