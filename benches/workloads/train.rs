@@ -16,7 +16,8 @@ pub fn step(size: [usize; 2]) -> Result<Value> {
     let network = Surrogate::spectral(60e6, 85e6, Key::new(2))?;
     let twin = tour.twin.without("noise")?.replace_node("bandpass", network)?;
     let noise = NoiseModel::homoscedastic(0.5);
-    let task = train_only(&twin, "bandpass")?.on_data(&tour.state, observed, noise)?;
+    let trainee = train_only(&twin, "bandpass")?.execution(tour.execution.clone());
+    let task = trainee.on_data(&tour.state, observed, noise)?;
     let steps = ((1 << 29) / (size[0] * size[1])).clamp(200, 100_000);
     let (training, mut loss) = (Training { steps, validation: 0.0, ..Training::default() }, 0.0);
     let mut times = clock(start, steps, || {

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use crate::array::{Array, size};
 use crate::cpu::{self, zeros};
-use crate::program::Program;
+use crate::program::{Program, prune};
 use crate::{Batch, Error, Function, Gpu, Port, gpu};
 
 /// The working memory for one thread's calls of a [`Function`].
@@ -29,6 +29,8 @@ pub(crate) enum Plan {
 
 impl Plan {
     pub fn new(program: &Program, ports: &[Port], gpu: Option<Gpu>) -> Self {
+        let pruned = prune(program);
+        let program = pruned.as_ref().unwrap_or(program);
         match gpu {
             None => Self::Cpu(cpu::Plan::new(program, ports).into()),
             Some(gpu) => Self::Gpu(gpu::Plan::new(gpu, program, ports).into()),

@@ -155,10 +155,8 @@ impl Emulation {
         let (stage, state) = (stage.clone(), state.clone());
         require_source(&state, "an emulator")?;
         let function = Function::new(ports, &self.execution, move |row, device| {
-            let part = |site: &Site| {
-                (site.name.clone(), row[0].clone().narrow(1, site.range.start, site.range.len()))
-            };
-            let bound = stage.bind(device, &sites.iter().map(part).collect())?;
+            let paths = sites.iter().map(|site| site.name.clone());
+            let bound = stage.bind(device, &paths.zip(Site::split(&row[0], &sites)).collect())?;
             Ok(vec![bound.forward(&state.for_engine(device))?.data()?.tensor()])
         });
         Ok(function.map_err(|error| match error.cause() {

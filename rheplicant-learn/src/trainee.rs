@@ -103,11 +103,11 @@ impl Task {
         })
     }
 
-    /// The stage's weights in `twin`, as a point of the [`model`](Self::model).
+    /// The point of the [`model`](Self::model) that `twin` stands at.
     pub fn weights(&self, twin: &Assembly) -> Result<Values> {
         let twin = twin.clone().erase();
         let value = |path: &String| Ok((path.clone(), twin.parameter(path)?));
-        self.trainee.paths.keys().map(value).collect()
+        self.model.init().keys().map(value).collect()
     }
 
     fn objective(&self, training: &Training, key: Key) -> Result<Objective> {
@@ -138,9 +138,10 @@ impl Task {
         let mut rows: Vec<_> = rows.into_iter().copied().collect();
         rows.sort_unstable();
         let (misfit, init, paths) =
-            (misfit.clone(), self.model.init().clone(), self.trainee.paths.clone());
+            (misfit.clone(), self.weights(&self.trainee.twin)?, self.trainee.paths.clone());
         let ports = paths.keys().map(|path| Port::hot(init[path].shape()));
         Ok(Function::new(ports.collect(), self.model.execution(), move |weights, device| {
+            // Parameters that other stages declare as latents keep their values.
             let latent = |(name, init): (&String, &Array)| match paths.get_index_of(name) {
                 Some(index) => weights[index].clone(),
                 None => init.to_tensor(device),

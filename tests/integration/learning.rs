@@ -9,7 +9,7 @@ use rheplicant::{
     Simulator, State, device, linspace, math,
 };
 use rheplicant_compile::{Function, Port};
-use rheplicant_infer::{Model, NoiseModel, Prior};
+use rheplicant_infer::{Latent, Model, NoiseModel, Prior, Uncertain};
 use rheplicant_learn::*;
 use rheplicant_radio::{
     Bandpass, CalLoad, Foreground, ForegroundFamily, Gain, GlobalSignal, Noise, assemble,
@@ -480,6 +480,38 @@ fn a_choice_inside_the_same_choice_changes_no_value() {
     );
     let got = function.unwrap().runner().evaluate(&[&x]).unwrap();
     close("values", got[0].values(), &[4.0, -2.0, 2.5, 7.0, 0.0, f64::NAN], 0.0);
+}
+
+#[test]
+fn a_choice_inside_the_same_choice_still_guards_a_gradient() {
+    let ports = vec![Port::hot([1, 2])];
+    let roots = Function::<rheplicant::Error>::new(ports, &Execution::Compiled, |x, _| {
+        let zero = x[0].clone().equal_elem(0.0);
+        Ok(vec![x[0].clone().mask_fill(zero.clone(), 1.0).sqrt().mask_fill(zero, 0.0).sum_dim(1)])
+    });
+    let got = roots.unwrap().gradient(&[0]).unwrap().runner().evaluate(&[&[0.0, 4.0]]).unwrap();
+    assert_eq!(got[1].values(), [0.0, 0.25]);
+}
+
+#[test]
+fn a_stage_that_owns_a_prior_keeps_its_value_while_another_trains() {
+    #[derive(Module, Debug)]
+    struct Owner {
+        level: Uncertain,
+    }
+    impl Operator for Owner {
+        fn forward(&self, state: &State) -> rheplicant::Result<State> {
+            state.with_data(self.level.field())
+        }
+    }
+    let level = Uncertain::new(4.0, Latent::new(Prior::normal(0.0, 9.0)).init(1.0));
+    let twin = assemble![At::node("uniform_sky", Owner { level }), Gain::new(2.0)].unwrap();
+    let (trainee, state) = (train_only(&twin, "gain").unwrap(), State::new(&grid(10, 2)));
+    let task = trainee.on_data(&state, Array::full([10, 2], 12.0), NoiseModel::homoscedastic(1.0));
+    let training = Training { rate: 1e-2, ..Training::default() };
+    let best = task.unwrap().fit(&training, Key::new(0)).unwrap().best;
+    assert_eq!(others(&best, "gain"), others(&twin, "gain"));
+    close("gain", best.erase().parameter("gain.gain").unwrap().values(), &[3.0], 1e-6);
 }
 
 #[test]

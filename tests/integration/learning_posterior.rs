@@ -150,6 +150,8 @@ fn a_poor_neural_posterior_fails_its_checks_and_a_saved_one_fits_only_its_model(
     refused(load(&line(PRIOR_SD, NoiseModel::homoscedastic(0.4))), &["noise"]);
     refused(load_operator(&path), &["neural posterior's"]);
 
+    let weighed = model.factor("survey", "-a^2".parse().unwrap()).unwrap();
+    refused(usual().train(&weighed, Key::new(0)), &["factors", "`survey`"]);
     for (npe, name) in [
         (Npe { components: 0, ..usual() }, "components"),
         (Npe { simulations: 0, ..usual() }, "simulations"),

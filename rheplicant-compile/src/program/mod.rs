@@ -2,6 +2,7 @@
 //!
 //! Tensors of other ranks are stored with their leading axes merged into rows. Masks are 0 or 1.
 
+mod branches;
 mod builder;
 mod least_squares;
 mod linearity;
@@ -10,6 +11,7 @@ mod simplify;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+pub(crate) use branches::prune;
 pub(crate) use builder::Builder;
 pub use linearity::Linearity;
 

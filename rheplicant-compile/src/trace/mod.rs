@@ -1,7 +1,6 @@
 //! Records tensor code on Burn's capture device and lowers the record to a program.
 
 mod axes;
-mod branches;
 mod lower;
 mod rows;
 
@@ -94,7 +93,7 @@ pub(crate) fn trace<E: std::fmt::Display>(
     let leaves =
         leaves.map(|(index, (tensor, &shape))| (tensor, builder.input(index, shape))).collect();
     let outputs = Lowering::run(&mut builder, leaves, &record, &outputs)?;
-    Ok(branches::prune(builder.finish(&outputs)))
+    Ok(builder.finish(&outputs))
 }
 
 /// Runs one named part of a model. A trace blames that name for anything it cannot compile, and a

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use burn::tensor::Tensor;
 use rayon::prelude::*;
 use rheplicant::{Array, Batch, Execution, Field, Key};
 
@@ -9,7 +10,7 @@ use crate::error::require;
 use crate::latent::{dimension, label};
 use crate::posterior::check_size;
 use crate::target::Point;
-use crate::{Error, Function, Model, Posterior, Problem, Result, Target, Values};
+use crate::{Error, Function, Model, Posterior, Problem, Result, Site, Target, Values};
 
 /// Under this fraction of effective draws, an approximation fails the verdict. A Gaussian whose mean
 /// is off by 0.83 standard deviations has it.
@@ -24,6 +25,13 @@ pub struct Pairs {
     pub standard: Array,
     /// The waterfalls, flat, with zero under flags.
     pub data: Array,
+}
+
+impl Site {
+    /// The part of each of `sites` in a flat `row`, in that site's shape.
+    pub fn split(row: &Tensor<2>, sites: &[Self]) -> Vec<Tensor<2>> {
+        crate::rows::split(row, sites)
+    }
 }
 
 impl Model {
@@ -50,10 +58,19 @@ impl Model {
         (0..samples).map(|t| (0..channels).filter(|&n| weight.at(t, n) > 0.0).count()).collect()
     }
 
+    /// Refuses a model whose posterior is not that of its simulations: one that lacks a prior, or
+    /// has a factor, which no draw from the priors would feel.
+    pub fn check_simulable(&self) -> Result<()> {
+        self.prior_predictive(Key::new(0))?;
+        let factors = crate::error::quoted(self.joint.space.factors.iter().map(|f| &f.targets[0]));
+        let expected = "empty for simulations to stand for the model; put them in the priors";
+        require(factors.is_empty(), "the list of factors", factors, expected)
+    }
+
     /// The draws of [`prior_predictive`](Self::prior_predictive) with these numbers, with noise, as
     /// one batch.
     pub fn simulate_pairs(&self, draws: Range<usize>, key: Key) -> Result<Pairs> {
-        self.prior_predictive(key)?;
+        self.check_simulable()?;
         let (shape, dim, count) = (self.data().shape(), dimension(self.sites()), draws.len());
         let cells = shape[0] * shape[1];
         let most = (1 << 28) / (cells + dim);
@@ -103,7 +120,7 @@ impl Model {
 
     /// What turns a log density over standard coordinates into one over physical values, at `at`.
     pub fn log_standard_jacobian(&self, at: &Values) -> Result<f64> {
-        self.prior_predictive(Key::new(0))?;
+        self.check_simulable()?;
         let (space, point) = (&self.joint.space, self.to_standard(at)?);
         let standard: Vec<_> = space.fields(&point).values().map(Field::tensor).collect();
         let physical = space.log_prior(&space.fields(&space.flatten(at)?))?;

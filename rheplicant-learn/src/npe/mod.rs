@@ -191,7 +191,7 @@ impl Npe {
         let dim = model.sites().iter().map(|site| site.range.len()).sum();
         let mixture = Mixture { components: self.components, dim };
         check_mixture(mixture)?;
-        model.prior_predictive(Key::new(0))?;
+        model.check_simulable()?;
         Ok(mixture)
     }
 }

@@ -125,10 +125,7 @@ fn on_row(
     let ports = hot.iter().copied().map(Port::hot).chain(slow).collect();
     let (called, sites, first_slow) = (inner.clone(), sites.to_vec(), hot.len());
     Ok(Function::new(ports, &inner.execution(), move |inputs, device| {
-        let part = |site: &Site| {
-            inputs[0].clone().narrow(1, site.range.start, site.range.len()).reshape(site.shape)
-        };
-        let given: Vec<_> = sites.iter().map(part).chain(inputs[first_slow..].to_vec()).collect();
+        let given = [&Site::split(&inputs[0], &sites), &inputs[first_slow..]].concat();
         Ok(finish(called.call(&given, device)?, inputs))
     })?)
 }

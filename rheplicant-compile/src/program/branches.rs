@@ -2,11 +2,14 @@
 //!
 //! The gradient through a clamp is zero wherever the clamp acts, so a program that returns the
 //! gradient without the value need not clamp at all.
+//!
+//! This keeps values but not derivatives: such an inner choice is how a masked NaN is kept out of a
+//! gradient. So it is only for a program that is about to run.
 
 use std::collections::{HashMap, HashSet};
 
+use super::{Builder, Compare, Id, Node, Op, Program};
 use crate::array::size;
-use crate::program::{Builder, Compare, Id, Node, Op, Program};
 
 /// How far into a branch to look.
 const MAX_DEPTH: usize = 12;
@@ -18,11 +21,11 @@ fn test(node: &Node) -> Option<Test> {
     Some((compare, node.args[0], node.args[1]))
 }
 
-/// The same function without such choices, unless other uses of them would make that more work.
-pub(super) fn prune(program: Program) -> Program {
+/// The same function without such choices, if that is less work.
+pub(crate) fn prune(program: &Program) -> Option<Program> {
     let mut seen = HashSet::new();
     if program.nodes.iter().filter_map(test).all(|test| seen.insert(test)) {
-        return program;
+        return None;
     }
     let (mut b, mut ids) = (Builder::default(), Vec::new());
     for node in &program.nodes {
@@ -38,7 +41,7 @@ pub(super) fn prune(program: Program) -> Program {
     }
     let pruned = b.finish(&program.outputs.iter().map(|&id| ids[id]).collect::<Vec<_>>());
     let work = |program: &Program| program.nodes.iter().map(|n| size(n.shape)).sum::<usize>();
-    if work(&pruned) < work(&program) { pruned } else { program }
+    (work(&pruned) < work(program)).then_some(pruned)
 }
 
 /// Rewrites nodes for the elements at which `test` picks the argument `branch`.
