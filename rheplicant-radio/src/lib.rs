@@ -17,28 +17,61 @@
 //! ```
 
 mod antenna;
+mod axis;
 mod digitiser;
+mod drift;
+mod emi;
+mod environment;
+mod file;
+mod flicker;
 mod foreground;
 mod gain;
+mod history;
+mod interpolate;
+mod line;
 mod load;
 mod noise;
 mod noise_wave;
+mod pickup;
 mod processing;
+mod propagation;
 mod reflection;
+mod response;
+mod rfi;
 mod signal;
 mod template;
+mod tone;
+mod touchstone;
+mod two_port;
+mod uniform;
 
 pub use antenna::{AntennaLoss, BeamSpill};
-pub use digitiser::Adc;
+pub use digitiser::{Adc, Quantiser};
+pub use drift::{GainDrift, ThermalGain};
+pub use emi::{Emi, EmiHarmonics};
+pub use environment::TEMPERATURE;
+pub use file::{FileError, read_text};
+pub use flicker::Flicker;
 pub use foreground::{Foreground, ForegroundFamily, SmoothForeground};
 pub use gain::{Bandpass, Gain};
-pub use load::CalLoad;
+pub use history::{TanhSignal, TanhStep};
+pub use line::Lineshape;
+pub use load::{CalLoad, Load};
 pub use noise::{Noise, RadiometerNoise};
 pub use noise_wave::{Couplings, NoiseWave};
+pub use num_complex::Complex64;
+pub use pickup::{AtmosphericEmission, BasisTemperature, GroundPickup};
 pub use processing::{
     ApplyCalibration, Averaging, Bins, FilterMode, FourierFilter, SiderealFilter, SurfaceFlagger,
     SwitchRatio, ThresholdFlagger,
 };
+pub use propagation::{Ionosphere, IonosphereSlab, Troposphere};
 pub use reflection::{Cable, Gamma};
-pub use signal::{FlattenedGaussian, GlobalSignal};
+pub use response::{Butterworth, StandingWave};
+pub use rfi::{Rfi, RfiBursts, RfiLines};
+pub use signal::{FlattenedGaussian, GlobalSignal, TabulatedSignal};
 pub use template::{ANTENNA, RECEIVER_INPUT, assemble, single_antenna};
+pub use tone::CwTone;
+pub use touchstone::{NoisePoint, Touchstone};
+pub use two_port::{Coax, TwoPort};
+pub use uniform::{PointSources, UniformSky};
