@@ -22,6 +22,16 @@ SIZES = {
     "draws": [(64, 8), (1024, 256), (200, 50)],
     "nuts": [(64, 8), (200, 50)],
     "joint": [(64, 8)],
+    "train": GRIDS,
+    "vi": [(64, 8), (100, 13), (300, 70)],
+    "vi_full": [(64, 8), (200, 50)],
+}
+# The script and first arguments of each workload that `time_reference.py` does not time.
+PEERS = {
+    "joint": ["time_nutpie.py"],
+    "train": ["time_training.py"],
+    "vi": ["time_vi.py", "vi"],
+    "vi_full": ["time_vi.py", "vi_full"],
 }
 GPU_GRIDS = [(64, 8), (1024, 256), (4096, 1024), (8192, 8192), (20000, 700)]
 GPU_SIZES = {
@@ -30,6 +40,7 @@ GPU_SIZES = {
     "draws": [(4096, 1024), (3000, 300)],
     "gradient_batch": [(64, 8), (200, 50)],
     "forward_batch": [(64, 8), (200, 50)],
+    "train": [(1024, 256), (4096, 1024)],
 }
 
 
@@ -51,7 +62,7 @@ def duration(seconds: float) -> str:
 def row(workload: str, size: tuple[int, int], bench: list[str]) -> str:
     """One line of the table. The reference needs minutes for `joint`, so nutpie is its peer."""
     grid = [str(n) for n in size]
-    script = ["time_nutpie.py"] if workload == "joint" else ["time_reference.py", workload]
+    script = PEERS.get(workload, ["time_reference.py", workload])
     peer = measure([sys.executable, str(HERE / "peers" / script[0]), *script[1:], *grid])
     ours = measure([*bench, workload, *grid])
     if peer.get("device", "cpu") != ours["device"]:
@@ -74,7 +85,9 @@ def main() -> None:
     args = parser.parse_args()
     sizes, features = (GPU_SIZES, ["--features", "wgpu"]) if args.gpu else (SIZES, [])
     bench = [args.binary] if args.binary else ["cargo", "bench", "--quiet", *features, "--bench", "workloads", "--"]
-    os.environ.update({"RHEPLICANT_DEVICE": "gpu"} if args.gpu else {"RHEPLICANT_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"})
+    os.environ.update(
+        {"RHEPLICANT_DEVICE": "gpu"} if args.gpu else {"RHEPLICANT_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
+    )
     print("| Workload | Grid | Ours, warm | Peer, warm | Ratio | Our first result | Ratio |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for name in args.workloads or sizes:

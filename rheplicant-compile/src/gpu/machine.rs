@@ -1,56 +1,28 @@
-//! One thread's device memory for a plan, and the launching of the plan's kernels.
-//!
-//! A whole call is one submission: the inputs go up, the kernels run, and the outputs come back.
+//! One thread's device memory for a plan, and the calls that it makes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use cubecl::wgpu::wgpu;
-
-use super::code::Argument;
+use super::Rows;
+use super::frame::{Bindings, Frame};
 use super::memory::{Block, VALUE};
-use super::plan::{Phase, Plan};
-use super::{ADDRESS_BYTES, Gpu, Rows};
+use super::plan::Plan;
 use crate::batch::Store;
+use crate::cpu::zeros;
 use crate::schedule::Slot;
 use crate::{Array, Batch, Error};
 
-/// Lists of addresses start at multiples of this many, as any device allows.
-const LIST_ALIGN: usize = 32;
-/// A long run is submitted in pieces of about this many kernels, so the device need not wait.
-const PIECE: usize = 256;
-
-/// A block, and a byte in it, for each slot that a launch may name.
-type Bindings<'a> = HashMap<Slot, (&'a Block, usize)>;
+/// The slow frame, and those for a single call, a full share of a batch, and the rest of a batch.
+const MAX_FRAMES: usize = 4;
 
 pub(crate) struct Machine {
     plan: Arc<Plan>,
     slow: Vec<Option<Array>>,
-    /// The device's copies of the slow inputs, and the results of the slow work.
-    kept: HashMap<Slot, Arc<Block>>,
+    /// The results of the slow work, and then the device's copies of the slow inputs.
+    kept: Vec<(Slot, Arc<Block>)>,
     stale: bool,
-    /// The slow phase, and the hot one for each of the last few batch sizes.
     frames: Vec<Frame>,
     /// The inputs and the outputs of a single call, each end to end.
     ends: Option<Arc<[Block; 2]>>,
-}
-
-/// A phase, with its working memory.
-struct Frame {
-    count: Option<usize>,
-    phase: Arc<Phase>,
-    rooms: Vec<(Slot, Block)>,
-    /// For the first step of an iteration, and for the later ones in each direction.
-    lists: [Option<AddressLists>; 3],
-}
-
-/// The addresses of every kernel's arguments, on the device.
-struct AddressLists {
-    addresses: Vec<u64>,
-    buffer: wgpu::Buffer,
-    group: wgpu::BindGroup,
-    /// The buffers that they point into.
-    touched: Vec<wgpu::Buffer>,
 }
 
 impl Clone for Machine {
@@ -61,7 +33,7 @@ impl Clone for Machine {
 
 impl Machine {
     pub fn new(plan: Arc<Plan>, slow: Vec<Option<Array>>) -> Self {
-        Self { plan, slow, kept: HashMap::new(), stale: true, frames: Vec::new(), ends: None }
+        Self { plan, slow, kept: Vec::new(), stale: true, frames: Vec::new(), ends: None }
     }
 
     pub fn set(&mut self, index: usize, value: Array) {
@@ -72,32 +44,29 @@ impl Machine {
     pub fn run(&mut self, inputs: &[&[f64]], outputs: &mut [&mut [f64]]) -> Result<(), Error> {
         let (gpu, plan) = (self.plan.gpu, self.plan.clone());
         gpu.guarded(|| {
-            let inputs_at = plan.inputs.iter().map(|&(index, len)| (Slot::Input(index), len));
-            let outputs_at = (0..).map(Slot::Output).zip(plan.outputs.iter().copied());
-            let slots: [Vec<_>; 2] = [inputs_at.collect(), outputs_at.collect()];
-            let block = |end: usize| gpu.allocate(slots[end].iter().map(|(_, len)| len).sum());
+            self.refresh()?;
+            let block = |end: usize| gpu.allocate(plan.ends[end].iter().map(|(_, len)| len).sum());
             let ends = match &self.ends {
                 Some(ends) => ends.clone(),
                 None => self.ends.insert([block(0)?, block(1)?].into()).clone(),
             };
             let mut bindings = Bindings::new();
-            for (slots, block) in slots.iter().zip(&*ends) {
+            for (slots, block) in plan.ends.iter().zip(&*ends) {
                 slots.iter().fold(0, |start, &(slot, len)| {
-                    bindings.insert(slot, (block, start));
+                    bindings.push((slot, block, start));
                     start + len * VALUE
                 });
             }
             match inputs {
-                [only] => ends[0].write(0, bytemuck::cast_slice(only))?,
-                _ => ends[0].write(0, bytemuck::cast_slice(&inputs.concat()))?,
+                [only] => ends[0].write(bytemuck::cast_slice(only))?,
+                _ => ends[0].write(bytemuck::cast_slice(&inputs.concat()))?,
             }
-            let mut encoder = self.begin()?;
-            self.launch(Some(1), &[bindings], 1, &mut encoder)?;
-            ends[1].read(encoder, outputs)
+            self.frame(Some(1), [bindings])?.call(&ends[1], outputs)
         })
     }
 
-    /// Queues `steps` applications to a batch. It waits for them only to read a `wanted` output.
+    /// Queues `steps` applications to a batch. If it all fits one submission, that also brings back
+    /// the `wanted` output; otherwise nothing is waited for.
     pub fn batch(
         &mut self,
         inputs: &[Batch],
@@ -107,175 +76,84 @@ impl Machine {
         let (gpu, plan, count) = (self.plan.gpu, self.plan.clone(), inputs[0].shape()[0]);
         let inputs = inputs.iter().map(|batch| batch.on(gpu)).collect::<Result<Vec<_>, _>>()?;
         gpu.guarded(|| {
-            let empty = || plan.outputs.iter().map(|&len| Rows::empty(gpu, [count, len])).collect();
+            self.refresh()?;
+            let empty =
+                || plan.ends[1].iter().map(|&(_, len)| Rows::empty(gpu, [count, len])).collect();
             // Steps write to each set in turn.
             let mut sets =
                 (0..steps.min(2)).map(|_| empty()).collect::<Result<Vec<Vec<_>>, _>>()?;
-            let mut encoder = self.begin()?;
-            for first in (0..count).step_by(plan.share()) {
-                if first > 0 {
-                    gpu.submit(std::mem::replace(&mut encoder, gpu.encoder()))?;
-                }
+            let (share, mut read) = (plan.share(), None);
+            for first in (0..count).step_by(share) {
                 let bind = |step: usize| {
                     let from = if step == 0 { &inputs } else { &sets[(step - 1) % 2] };
-                    let slots = plan.inputs.iter().map(|&(index, _)| Slot::Input(index));
-                    let all = slots.zip(from).chain((0..).map(Slot::Output).zip(&sets[step % 2]));
-                    all.map(|(slot, rows)| (slot, rows.locate(first))).collect()
+                    let all = plan.ends.iter().flatten().zip(from.iter().chain(&sets[step % 2]));
+                    all.map(|(&(slot, _), rows)| (slot, rows.locate(first).0, rows.locate(first).1))
+                        .collect()
                 };
-                let bindings: Vec<_> = (0..steps.min(3)).map(bind).collect();
-                self.launch(Some(plan.share().min(count - first)), &bindings, steps, &mut encoder)?;
+                let frame =
+                    self.frame(Some(share.min(count - first)), (0..steps.min(3)).map(bind))?;
+                match wanted.filter(|_| steps == 1 && count <= share).map(|wanted| &sets[0][wanted])
+                {
+                    Some(rows) => {
+                        let mut values = zeros(count * rows.shape()[1]);
+                        frame.call(rows.locate(0).0, &mut [&mut values])?;
+                        read = Some(Array::new(rows.shape(), values)?);
+                    }
+                    None => frame.queue(steps)?,
+                }
             }
-            let outputs = sets.swap_remove((steps - 1) % 2);
-            let read = match wanted {
-                Some(wanted) => Some(outputs[wanted].read_after(encoder)?),
-                None => gpu.submit(encoder).map(|_| None)?,
-            };
-            Ok((outputs.into_iter().map(|rows| Batch(Store::Gpu(rows))).collect(), read))
+            let outputs = sets.swap_remove((steps - 1) % 2).into_iter();
+            Ok((outputs.map(|rows| Batch(Store::Gpu(rows))).collect(), read))
         })
     }
 
-    /// Starts a submission, after the slow work if that is due.
-    fn begin(&mut self) -> Result<wgpu::CommandEncoder, Error> {
-        let gpu = self.plan.gpu;
-        if self.stale {
-            for (index, array) in self.slow.iter().enumerate() {
-                if let Some(array) = array {
-                    self.kept.insert(Slot::Input(index), gpu.copy_of(array)?);
-                }
-            }
-            for (index, room) in self.plan.layout.rooms.iter().enumerate() {
-                if !room.hot && !self.kept.contains_key(&Slot::Room(index)) {
-                    self.kept.insert(Slot::Room(index), gpu.allocate(room.len)?.into());
-                }
-            }
-            let mut encoder = gpu.encoder();
-            self.launch(None, &[Bindings::new()], 1, &mut encoder)?;
-            gpu.submit(encoder)?;
-            self.stale = false;
+    /// Queues the slow work, if it is due.
+    fn refresh(&mut self) -> Result<(), Error> {
+        if !self.stale {
+            return Ok(());
         }
-        Ok(gpu.encoder())
-    }
-
-    /// Encodes `steps` runs of a phase. The first uses the first of `bindings`, and the others use
-    /// the next two in turn.
-    fn launch(
-        &mut self,
-        count: Option<usize>,
-        bindings: &[Bindings],
-        steps: usize,
-        encoder: &mut wgpu::CommandEncoder,
-    ) -> Result<(), Error> {
-        let (gpu, position) = (self.plan.gpu, self.frame(count)?);
-        let Frame { phase, rooms, lists, .. } = &mut self.frames[position];
-        let own = self.kept.iter().map(|(slot, block)| (*slot, &**block));
-        let own: HashMap<_, _> =
-            own.chain(rooms.iter().map(|(slot, block)| (*slot, block))).collect();
-        for (lists, bindings) in lists.iter_mut().zip(bindings) {
-            AddressLists::update(lists, gpu, phase, |argument| match *argument {
-                Argument::Array(Slot::Leaf(_), skip) => (&phase.fixed[argument], skip * VALUE),
-                Argument::Array(slot, skip) => {
-                    let (block, start) =
-                        bindings.get(&slot).copied().unwrap_or_else(|| (own[&slot], 0));
-                    (block, start + skip * VALUE)
-                }
-                Argument::Table(_) => (&phase.fixed[argument], 0),
-            });
+        let (gpu, rooms) = (self.plan.gpu, &self.plan.layout.rooms);
+        // The old copies live until the new ones are made, so that one which is unchanged is found.
+        let slow = self
+            .slow
+            .iter()
+            .enumerate()
+            .filter_map(|(index, array)| Some((index, array.as_ref()?)));
+        let copies = slow
+            .map(|(index, array)| Ok((Slot::Input(index), gpu.copy_of(array)?)))
+            .collect::<Result<Vec<_>, Error>>()?;
+        self.kept.retain(|(slot, _)| matches!(slot, Slot::Room(_)));
+        for (index, room) in
+            rooms.iter().enumerate().filter(|(_, room)| !room.hot).skip(self.kept.len())
+        {
+            self.kept.push((Slot::Room(index), gpu.allocate(room.len)?.into()));
         }
-        let piece = PIECE.div_ceil(phase.waves.iter().map(Vec::len).sum::<usize>().max(1));
-        for first in (0..steps).step_by(piece) {
-            if first > 0 {
-                gpu.submit(std::mem::replace(encoder, gpu.encoder()))?;
-            }
-            let mut pass = encoder.begin_compute_pass(&Default::default());
-            for step in first..steps.min(first + piece) {
-                let turn = if step == 0 { 0 } else { 2 - step % 2 };
-                lists[turn].iter().for_each(|lists| lists.dispatch(phase, &mut pass));
-            }
-        }
+        self.kept.extend(copies);
+        self.frame(None, [Bindings::new()])?.queue(1)?;
+        self.stale = false;
         Ok(())
     }
 
-    /// The position of the frame for `count`, which is made if there is none.
-    fn frame(&mut self, count: Option<usize>) -> Result<usize, Error> {
-        if let Some(position) = self.frames.iter().position(|frame| frame.count == count) {
-            return Ok(position);
-        }
-        // A batch needs a frame for a full share and one for the rest. The first is the slow one.
-        if self.frames.len() > 3 {
-            self.frames.remove(1);
-        }
-        let (phase, shared) = (self.plan.phase(count)?, &self.plan.layout.rooms);
-        let hot = shared.iter().enumerate().filter(|(_, room)| room.hot && count.is_some());
-        let lens = hot
-            .map(|(index, room)| (index, room.len))
-            .chain((shared.len()..).zip(phase.scratch.iter().copied()));
-        let room = |(index, len): (usize, usize)| {
-            Ok((Slot::Room(index), self.plan.gpu.allocate(len * count.unwrap_or(1))?))
-        };
-        let rooms = lens.map(room).collect::<Result<_, Error>>()?;
-        self.frames.push(Frame { count, phase, rooms, lists: Default::default() });
-        Ok(self.frames.len() - 1)
-    }
-}
-
-/// The room that a kernel's list takes. CubeCL expects one more address, which is never followed.
-fn list_len(arguments: &[Argument]) -> usize {
-    (arguments.len() + 1).next_multiple_of(LIST_ALIGN)
-}
-
-impl AddressLists {
-    fn update<'a>(
-        this: &mut Option<Self>,
-        gpu: Gpu,
-        phase: &Phase,
-        locate: impl Fn(&Argument) -> (&'a Block, usize),
-    ) {
-        let (mut addresses, mut touched) = (Vec::new(), Vec::new());
-        for kernel in phase.waves.iter().flatten() {
-            let end = addresses.len() + list_len(&kernel.arguments);
-            for (Block { region, .. }, start) in kernel.arguments.iter().map(&locate) {
-                addresses.push(region.address + start as u64);
-                if !touched.contains(&region.buffer) {
-                    touched.push(region.buffer.clone());
+    /// The frame for `count`, with each turn bound.
+    fn frame<'a>(
+        &mut self,
+        count: Option<usize>,
+        turns: impl IntoIterator<Item = Bindings<'a>>,
+    ) -> Result<&mut Frame, Error> {
+        let position = match self.frames.iter().position(|frame| frame.count == count) {
+            Some(position) => position,
+            None => {
+                if self.frames.len() == MAX_FRAMES {
+                    self.frames.remove(1);
                 }
+                self.frames.push(Frame::new(&self.plan, count)?);
+                self.frames.len() - 1
             }
-            addresses.resize(end, 0);
+        };
+        for (turn, bindings) in turns.into_iter().enumerate() {
+            let kept = self.kept.iter().map(|(slot, block)| (*slot, &**block, 0));
+            self.frames[position].bind(turn, &bindings.into_iter().chain(kept).collect());
         }
-        let this = this.get_or_insert_with(|| Self::new(gpu, size_of_val(&addresses[..])));
-        if this.addresses != addresses {
-            gpu.0.queue.write_buffer(&this.buffer, 0, bytemuck::cast_slice(&addresses));
-        }
-        (this.addresses, this.touched) = (addresses, touched);
-    }
-
-    fn new(gpu: Gpu, bytes: usize) -> Self {
-        let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
-        let buffer = gpu.buffer((bytes + ADDRESS_BYTES) as u64, usage);
-        let size = wgpu::BufferSize::new(ADDRESS_BYTES as u64);
-        let resource =
-            wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &buffer, offset: 0, size });
-        let group = gpu.0.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout: &gpu.0.addresses,
-            entries: &[wgpu::BindGroupEntry { binding: 0, resource }],
-        });
-        Self { addresses: Vec::new(), buffer, group, touched: Vec::new() }
-    }
-
-    fn dispatch(&self, phase: &Phase, pass: &mut wgpu::ComputePass) {
-        let mut start = 0;
-        for wave in &phase.waves {
-            // wgpu cannot see what a kernel reaches by address, so it is told where to wait.
-            let state = wgpu::BufferUses::STORAGE_READ_WRITE;
-            let barriers =
-                self.touched.iter().map(|buffer| wgpu::BufferTransition { buffer, state });
-            pass.transition_resources(barriers, std::iter::empty());
-            for kernel in wave {
-                pass.set_pipeline(&kernel.pipeline);
-                pass.set_bind_group(0, &self.group, &[(start * size_of::<u64>()) as u32]);
-                pass.dispatch_workgroups(kernel.cubes[0], kernel.cubes[1], 1);
-                start += list_len(&kernel.arguments);
-            }
-        }
+        Ok(&mut self.frames[position])
     }
 }

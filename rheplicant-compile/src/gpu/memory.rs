@@ -14,8 +14,6 @@ pub(super) const VALUE: usize = size_of::<f64>();
 const SLAB: usize = 16 << 20;
 /// The most bytes that stay reserved in large blocks which nothing uses.
 const MAX_IDLE: usize = 4 << 30;
-/// The most bytes that pass to or from the device at once.
-const PARCEL: usize = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub(super) struct Region {
@@ -29,7 +27,7 @@ pub(super) struct Region {
 /// A region, until it is dropped.
 #[derive(Debug)]
 pub(super) struct Block {
-    gpu: Gpu,
+    pub gpu: Gpu,
     pub region: Region,
     /// The array that it is a copy of. Holding it keeps its address from being used again.
     original: Option<Array>,
@@ -40,8 +38,6 @@ pub(super) struct Memory {
     pool: Mutex<Pool>,
     /// The copies of arrays, by the address of their values.
     copies: Mutex<HashMap<usize, Weak<Block>>>,
-    /// Buffers that the host can read.
-    outboxes: Mutex<Vec<wgpu::Buffer>>,
 }
 
 #[derive(Default)]
@@ -137,70 +133,11 @@ impl Gpu {
             return Ok(block);
         }
         let mut block = self.allocate(array.values().len())?;
-        block.write(0, bytemuck::cast_slice(array.values()))?;
+        block.write(bytemuck::cast_slice(array.values()))?;
         block.original = Some(array.clone());
         let block = Arc::new(block);
         copies.retain(|_, block| block.strong_count() > 0);
         copies.insert(address, Arc::downgrade(&block));
         Ok(block)
-    }
-}
-
-impl Block {
-    /// Queues a write, from the byte `start`.
-    pub fn write(&self, start: usize, bytes: &[u8]) -> Result<(), Error> {
-        for (at, parcel) in (self.region.offset + start..).step_by(PARCEL).zip(bytes.chunks(PARCEL))
-        {
-            self.gpu.0.queue.write_buffer(&self.region.buffer, at as u64, parcel);
-            if bytes.len() > PARCEL {
-                self.gpu.submit(self.gpu.encoder())?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Runs `work`, and then fills `outputs` in turn from the start of the block.
-    pub fn read(
-        &self,
-        work: wgpu::CommandEncoder,
-        outputs: &mut [&mut [f64]],
-    ) -> Result<(), Error> {
-        let (gpu, mut work) = (self.gpu, Some(work));
-        let total = outputs.iter().map(|values| size_of_val(*values)).sum::<usize>();
-        let size = total.min(PARCEL).next_power_of_two() as u64;
-        let spare =
-            lock(&gpu.0.memory.outboxes).extract_if(.., |buffer| buffer.size() == size).next();
-        let outbox = spare.unwrap_or_else(|| {
-            gpu.buffer(size, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)
-        });
-        let mut outputs =
-            outputs.iter_mut().map(|values| bytemuck::cast_slice_mut::<_, u8>(values));
-        let mut output: &mut [u8] = &mut [];
-        for start in (0..total).step_by(PARCEL) {
-            let (len, from) =
-                (PARCEL.min(total - start) as u64, (self.region.offset + start) as u64);
-            let mut encoder = work.take().unwrap_or_else(|| gpu.encoder());
-            encoder.copy_buffer_to_buffer(&self.region.buffer, from, &outbox, 0, len);
-            let (sender, mapped) = std::sync::mpsc::channel();
-            encoder.map_buffer_on_submit(&outbox, wgpu::MapMode::Read, ..len, move |result| {
-                _ = sender.send(result);
-            });
-            gpu.wait(gpu.submit(encoder)?)?;
-            mapped.recv().map_err(Error::lost)?.map_err(Error::lost)?;
-            let view = outbox.get_mapped_range(..len).map_err(Error::lost)?;
-            let mut bytes = &view[..];
-            while !bytes.is_empty() {
-                if output.is_empty() {
-                    output = outputs.next().expect("the outputs hold `total` bytes");
-                }
-                let (part, rest) = output.split_at_mut(output.len().min(bytes.len()));
-                part.copy_from_slice(&bytes[..part.len()]);
-                (output, bytes) = (rest, &bytes[part.len()..]);
-            }
-            drop(view);
-            outbox.unmap();
-        }
-        lock(&gpu.0.memory.outboxes).push(outbox);
-        Ok(())
     }
 }

@@ -1,13 +1,16 @@
 //! The GPU executor.
 //!
 //! `encode` writes each group of a schedule as a `pass`, in the `code` that `compile` hands to
-//! CubeCL. A `plan` holds a program's kernels, and a `machine` launches them on Burn's wgpu device.
+//! CubeCL. A `plan` holds a program's kernels, and a `machine` launches them, through its
+//! `frame`s, on Burn's wgpu device. CubeCL's own launcher is not used: it would take the SPIR-V
+//! without the changes in `spirv`.
 #![expect(unsafe_code, reason = "wgpu cannot check the SPIR-V that it is given")]
 
 mod adapter;
 mod code;
 mod compile;
 mod encode;
+mod frame;
 mod functions;
 mod machine;
 mod memory;
@@ -15,9 +18,12 @@ mod pass;
 mod plan;
 mod rows;
 mod spirv;
+mod transfer;
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use cubecl::wgpu::wgpu;
 
@@ -34,6 +40,8 @@ const ADDRESS_BYTES: usize = 16_384;
 /// The most submissions that may wait for the device, and the most kernels that are remembered.
 const MAX_QUEUED: usize = 8;
 const MAX_KERNELS: usize = 4096;
+/// A result is watched for this long before the thread sleeps, since waking takes about 25 us.
+const WATCH: Duration = Duration::from_millis(2);
 
 /// A GPU that computes in float64. [`device::gpu`](crate::device::gpu) finds it.
 #[derive(Clone, Copy)]
@@ -41,12 +49,15 @@ pub struct Gpu(&'static Context);
 
 struct Context {
     name: String,
+    is_software: bool,
     device: wgpu::Device,
     queue: wgpu::Queue,
     /// The most values in one array.
     max_len: usize,
     addresses: wgpu::BindGroupLayout,
     memory: memory::Memory,
+    /// Buffers that the host can read.
+    outboxes: Mutex<Vec<wgpu::Buffer>>,
     kernels: Mutex<HashMap<Arc<Code>, wgpu::ComputePipeline>>,
     queued: Mutex<VecDeque<wgpu::SubmissionIndex>>,
 }
@@ -80,8 +91,10 @@ impl Gpu {
         Self(Box::leak(Box::new(Context {
             // Some drivers find an element by a signed 32-bit offset in bytes.
             max_len: 1 << (bytes.saturating_add(256).min(1 << 31) as usize / memory::VALUE).ilog2(),
+            is_software: device.adapter_info().device_type == wgpu::DeviceType::Cpu,
             addresses: device.create_bind_group_layout(&layout),
             memory: Default::default(),
+            outboxes: Mutex::default(),
             kernels: Mutex::default(),
             queued: Mutex::default(),
             name,
@@ -109,8 +122,8 @@ impl Gpu {
     }
 
     /// Queues work. It waits only if the device has fallen far behind.
-    fn submit(self, encoder: wgpu::CommandEncoder) -> Result<wgpu::SubmissionIndex, Error> {
-        let index = self.0.queue.submit([encoder.finish()]);
+    fn submit(self, commands: wgpu::CommandBuffer) -> Result<wgpu::SubmissionIndex, Error> {
+        let index = self.0.queue.submit([commands]);
         let mut queued = lock(&self.0.queued);
         queued.push_back(index.clone());
         let overdue = (queued.len() > MAX_QUEUED).then(|| queued.pop_front()).flatten();
@@ -118,8 +131,22 @@ impl Gpu {
         overdue.map_or(Ok(()), |overdue| self.wait(overdue)).map(|()| index)
     }
 
-    fn wait(self, index: wgpu::SubmissionIndex) -> Result<(), Error> {
+    /// The message that is sent when a submission is done.
+    fn wait_for<T>(self, index: wgpu::SubmissionIndex, message: &Receiver<T>) -> Result<T, Error> {
         lock(&self.0.queued).clear();
+        // A software adapter needs the processor that watching would take.
+        let start = Instant::now();
+        while !self.0.is_software && start.elapsed() < WATCH {
+            self.0.device.poll(wgpu::PollType::Poll).map_err(Error::lost)?;
+            if let Ok(message) = message.try_recv() {
+                return Ok(message);
+            }
+        }
+        self.wait(index)?;
+        message.recv().map_err(Error::lost)
+    }
+
+    fn wait(self, index: wgpu::SubmissionIndex) -> Result<(), Error> {
         let wait = wgpu::PollType::Wait { submission_index: Some(index), timeout: None };
         self.0.device.poll(wait).map(drop).map_err(Error::lost)
     }

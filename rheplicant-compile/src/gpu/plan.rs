@@ -23,9 +23,8 @@ pub(crate) struct Plan {
     pub(super) gpu: Gpu,
     schedule: Schedule,
     pub(super) layout: Layout,
-    /// The position and length of each hot input, and the length of each output.
-    pub(super) inputs: Vec<(usize, usize)>,
-    pub(super) outputs: Vec<usize>,
+    /// The slot and length of each hot input, and of each output.
+    pub(super) ends: [Vec<(Slot, usize)>; 2],
     /// By the members of a batch, or `None` for the slow work.
     phases: Mutex<HashMap<Option<usize>, Arc<Phase>>>,
 }
@@ -36,14 +35,20 @@ pub(super) struct Phase {
     pub waves: Vec<Vec<Kernel>>,
     /// The length, for one member, of each room beyond those of the layout.
     pub scratch: Vec<usize>,
-    /// The constants and tables that the kernels read.
-    pub fixed: HashMap<Argument, Arc<Block>>,
 }
 
 pub(super) struct Kernel {
     pub pipeline: wgpu::ComputePipeline,
-    pub arguments: Vec<Argument>,
+    /// With the values to skip in each.
+    pub operands: Vec<(Operand, usize)>,
     pub cubes: [u32; 2],
+}
+
+#[derive(Clone)]
+pub(super) enum Operand {
+    /// A constant or a table.
+    Fixed(Arc<Block>),
+    Slot(Slot),
 }
 
 impl Plan {
@@ -53,8 +58,13 @@ impl Plan {
         Self {
             gpu,
             layout: Layout::new(&schedule, 1),
-            inputs: hot.map(|(index, port)| (index, size(port.shape))).collect(),
-            outputs: program.outputs.iter().map(|&id| size(program.nodes[id].shape)).collect(),
+            ends: [
+                hot.map(|(index, port)| (Slot::Input(index), size(port.shape))).collect(),
+                (0..)
+                    .map(Slot::Output)
+                    .zip(program.outputs.iter().map(|&id| size(program.nodes[id].shape)))
+                    .collect(),
+            ],
             phases: Mutex::default(),
             schedule,
         }
@@ -63,7 +73,7 @@ impl Plan {
     /// The most members of a batch that run at once.
     pub(super) fn share(&self) -> usize {
         let rooms = || self.layout.rooms.iter().filter(|room| room.hot).map(|room| room.len);
-        let ports = self.inputs.iter().map(|&(_, len)| len).chain(self.outputs.iter().copied());
+        let ports = self.ends.iter().flatten().map(|&(_, len)| len);
         let fit = MAX_WORKING / rooms().sum::<usize>().max(1);
         self.gpu.rows_in_block(rooms().chain(ports).max().unwrap_or(1)).min(1 << fit.max(1).ilog2())
     }
@@ -92,7 +102,7 @@ impl Plan {
             .into_iter()
             .map(|launch| (Arc::new(launch.code), (launch.arguments, launch.cubes)))
             .unzip();
-        let mut phase = Phase { waves: Vec::new(), scratch, fixed: HashMap::new() };
+        let (mut phase, mut known) = (Phase { waves: Vec::new(), scratch }, HashMap::new());
         // The first wave that may follow the reads of each slot, and its writes. Two writes with no
         // read between them are to different parts.
         let mut after: HashMap<(Slot, bool), usize> = HashMap::new();
@@ -111,35 +121,33 @@ impl Plan {
                 let next = after.entry(key).or_default();
                 *next = (wave + 1).max(*next);
             }
-            let arguments: Vec<_> = arguments.into_iter().map(|(argument, _)| argument).collect();
-            for argument in &arguments {
-                if !phase.fixed.contains_key(argument) {
-                    phase
-                        .fixed
-                        .extend(self.upload(argument)?.map(|block| (argument.clone(), block)));
-                }
+            let mut operands = Vec::new();
+            for (argument, _) in arguments {
+                let operand =
+                    known.get(&argument).cloned().map_or_else(|| self.operand(&argument), Ok)?;
+                operands.push(known.entry(argument).or_insert(operand).clone());
             }
             phase.waves.resize_with(phase.waves.len().max(wave + 1), Vec::new);
-            phase.waves[wave].push(Kernel { pipeline, arguments, cubes });
+            phase.waves[wave].push(Kernel { pipeline, operands, cubes });
         }
         Ok(phase)
     }
 
-    /// The device's copy of a constant or a table.
-    fn upload(&self, argument: &Argument) -> Result<Option<Arc<Block>>, Error> {
-        Ok(Some(match argument {
-            Argument::Array(Slot::Leaf(id), _)
+    /// Copies a constant or a table to the device.
+    fn operand(&self, argument: &Argument) -> Result<(Operand, usize), Error> {
+        Ok(match argument {
+            Argument::Array(Slot::Leaf(id), skip)
                 if let Op::Constant(array) = &self.schedule.program.nodes[*id].op =>
             {
-                self.gpu.copy_of(&array.0)?
+                (Operand::Fixed(self.gpu.copy_of(&array.0)?), *skip)
             }
-            Argument::Array(..) => return Ok(None),
+            Argument::Array(slot, skip) => (Operand::Slot(*slot), *skip),
             Argument::Table(table) => {
                 let words: Vec<u32> = table.iter().map(|&entry| entry as u32).collect();
                 let block = self.gpu.allocate(words.len().div_ceil(2))?;
-                block.write(0, bytemuck::cast_slice(&words))?;
-                block.into()
+                block.write(bytemuck::cast_slice(&words))?;
+                (Operand::Fixed(block.into()), 0)
             }
-        }))
+        })
     }
 }

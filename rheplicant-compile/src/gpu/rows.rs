@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use cubecl::wgpu::wgpu;
-
 use super::Gpu;
 use super::memory::{Block, VALUE};
 use crate::cpu::zeros;
@@ -40,7 +38,7 @@ impl Rows {
         gpu.guarded(|| {
             let rows = Self::empty(gpu, array.shape())?;
             for (block, values) in rows.blocks.iter().zip(array.values().chunks(rows.block_len())) {
-                block.write(0, bytemuck::cast_slice(values))?;
+                block.write(bytemuck::cast_slice(values))?;
             }
             Ok(rows)
         })
@@ -51,14 +49,9 @@ impl Rows {
     }
 
     pub fn read(&self) -> Result<Array, Error> {
-        self.gpu.guarded(|| self.read_after(self.gpu.encoder()))
-    }
-
-    pub(super) fn read_after(&self, work: wgpu::CommandEncoder) -> Result<Array, Error> {
-        let (mut values, mut work) = (zeros(self.shape[0] * self.shape[1]), Some(work));
-        for (block, values) in self.blocks.iter().zip(values.chunks_mut(self.block_len())) {
-            block.read(work.take().unwrap_or_else(|| self.gpu.encoder()), &mut [values])?;
-        }
+        let mut values = zeros(self.shape[0] * self.shape[1]);
+        let mut parts = self.blocks.iter().zip(values.chunks_mut(self.block_len()));
+        self.gpu.guarded(|| parts.try_for_each(|(block, values)| block.read(&mut [values])))?;
         Array::new(self.shape, values)
     }
 
