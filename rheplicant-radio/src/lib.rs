@@ -33,6 +33,7 @@ mod load;
 mod noise;
 mod noise_wave;
 mod pickup;
+mod processing;
 mod propagation;
 mod reflection;
 mod response;
@@ -60,6 +61,10 @@ pub use noise::{Noise, RadiometerNoise};
 pub use noise_wave::{Couplings, NoiseWave};
 pub use num_complex::Complex64;
 pub use pickup::{AtmosphericEmission, BasisTemperature, GroundPickup};
+pub use processing::{
+    ApplyCalibration, Averaging, Bins, FilterMode, FourierFilter, SiderealFilter, SurfaceFlagger,
+    SwitchRatio, ThresholdFlagger,
+};
 pub use propagation::{Ionosphere, IonosphereSlab, Troposphere};
 pub use reflection::{Cable, Gamma};
 pub use response::{Butterworth, StandingWave};

@@ -20,6 +20,7 @@ mod manual;
 mod models;
 mod modules;
 mod physics;
+mod processing;
 mod public_data;
 mod random_operators;
 mod reference_core;
