@@ -31,6 +31,12 @@ pub struct Failure {
     origin: Option<Origin>,
 }
 
+impl Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
 impl Failure {
     pub fn new(message: impl Display) -> Self {
         Self { message: message.to_string(), origin: None }

@@ -30,7 +30,7 @@ enum Command {
     New(commands::New),
     /// Fit the data, or a simulation when the experiment has none
     Run(commands::Run),
-    /// Write simulated waterfalls as NumPy files
+    /// Write simulated waterfalls as NumPy or RHINO files
     Simulate(commands::Simulate),
     /// Predict the error bars from the Fisher information, without fitting
     Forecast(commands::Forecast),
@@ -38,6 +38,8 @@ enum Command {
     Train(commands::Train),
     /// Validate an experiment, and say how it would be fitted
     Check(commands::Check),
+    /// Say what an input or result file holds
+    Inspect(commands::Inspect),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
         Command::Forecast(command) => command.execute(),
         Command::Train(command) => command.execute(),
         Command::Check(command) => command.execute(),
+        Command::Inspect(command) => command.execute(),
     };
     result.unwrap_or_else(|failure| {
         failure.report();

@@ -2,6 +2,7 @@
 
 mod check;
 mod forecast;
+mod inspect;
 mod new;
 mod run;
 mod simulate;
@@ -14,6 +15,7 @@ use rheplicant::{Execution, device};
 
 pub use check::Check;
 pub use forecast::Forecast;
+pub use inspect::Inspect;
 pub use new::New;
 pub use run::Run;
 pub use simulate::Simulate;
@@ -39,7 +41,7 @@ struct Input {
 
 #[derive(Args)]
 struct Fitting {
-    /// The data to fit, in place of the file's: delimited text or .npy
+    /// The data to fit, in place of the file's: delimited text, .npy or a RHINO recording
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// The engine, in place of the file's: auto, exact, collapsed, nuts, hmc, plan, laplace, vi,

@@ -1,15 +1,18 @@
 //! `rheplicant simulate`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Args;
-use rheplicant::{Array, Key};
+use clap::{Args, ValueEnum};
+use rheplicant::{Array, Key, Shape};
 use rheplicant_infer::Progress;
 use rheplicant_plot::add_night;
-use rheplicant_radio::RECEIVER_INPUT;
+use rheplicant_radio::{RECEIVER_INPUT, write_rhino};
+use serde_json::json;
 
 use super::Input;
 use crate::data::npy;
+use crate::experiment::Experiment;
 use crate::failure::{Failure, Result};
 use crate::output::{Destination, say};
 use crate::pages::{self, REPORT};
@@ -25,66 +28,58 @@ pub struct Simulate {
     /// How many nights to simulate, each with its own noise and in its own file
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     count: u32,
+    /// How to write each night
+    #[arg(long, value_enum, default_value = "npy")]
+    format: Format,
     #[command(flatten)]
     destination: Destination,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// A NumPy array, with the axes and the switch in files beside it
+    Npy,
+    /// A RHINO recording in HDF5, with its axes, switch log and thermistors
+    Rhino,
+}
+
 fn is_result(name: &str) -> bool {
-    let Some(stem) = name.strip_suffix(".npy") else { return name == REPORT };
-    let is_night =
-        |number: &str| number.len() == 5 && number.bytes().all(|byte| byte.is_ascii_digit());
-    ["waterfall", "time", "freq", "switch"].contains(&stem)
-        || stem.strip_prefix("waterfall-").is_some_and(is_night)
+    let is_night = |stem: &str| {
+        let number = stem.strip_prefix("waterfall-").filter(|number| number.len() == 5);
+        stem == "waterfall" || number.is_some_and(|n| n.bytes().all(|byte| byte.is_ascii_digit()))
+    };
+    [REPORT, "time.npy", "freq.npy", "switch.npy"].contains(&name)
+        || name.strip_suffix(".npy").or(name.strip_suffix(".hdf5")).is_some_and(is_night)
 }
 
 impl Simulate {
     pub fn execute(self) -> Result<ExitCode> {
         let experiment = self.input.load(self.input.read()?, None)?;
-        let (mut simulator, grid) = (experiment.simulator()?, experiment.state.grid());
+        let mut simulator = experiment.simulator()?;
+        let shape = simulator.shape();
         let output = self.destination.open(&self.input.file, is_result)?;
         output.publish(|folder| {
             let bar = Bar::new();
             bar.begin("simulating", self.count as usize);
-            let shape = simulator.shape();
-let (size, mut batch) = ((BATCH_CELLS / (shape[0] * shape[1])).max(1), Array::default());
-for night in 0..self.count {
-    let row = night as usize % size;
-    if row == 0 {
-        let keys = Key::batch((night..self.count).take(size).map(|night| experiment.night_key(night)));
-        let nights = simulator.run_batch(&keys).and_then(|nights| Ok(nights.read()?));
-        batch = nights.map_err(|error| experiment.locate(error.into()))?;
-    }
-                let name = if self.count == 1 {
-                    "waterfall.npy".into()
-                } else {
-                    format!("waterfall-{night:05}.npy")
-                };
-                npy::write(&folder.join(name), &shape, batch.row_values(row))?;
-                if night == 0 {
-let waterfall = Array::new(shape, batch.row_values(0).to_vec()).map_err(Failure::new)?;
-                    let page = pages::start(&experiment, "Simulation").paragraph(&format!(
-                        "Nights simulated: {}. This is the first.",
-                        self.count
-                    ));
-                    let page = add_night(page, &experiment.state, &waterfall, &experiment.units())
-                        .map_err(Failure::new)?;
-                    let settings =
-                        serde_json::json!({ "seed": experiment.seed, "count": self.count, "device": experiment.device(simulator.fallback()) });
-                    pages::finish(page, &experiment, &settings, folder)?;
+            let size = (BATCH_CELLS / (shape[0] * shape[1])).max(1);
+            for first in (0..self.count).step_by(size) {
+                let nights = (first..self.count).take(size);
+                let keys = Key::batch(nights.clone().map(|night| experiment.night_key(night)));
+                let batch = simulator.run_batch(&keys).and_then(|nights| Ok(nights.read()?));
+                let batch = batch.map_err(|error| experiment.locate(error.into()))?;
+                for (row, night) in nights.enumerate() {
+                    self.write(&experiment, folder, night, shape, batch.row_values(row))?;
+                    bar.advance();
                 }
-                bar.advance();
+                if first == 0 {
+                    let waterfall = Array::new(shape, batch.row_values(0).to_vec());
+                    let device = experiment.device(simulator.fallback());
+                    self.report(&experiment, &waterfall.map_err(Failure::new)?, &device, folder)?;
+                }
             }
-            if let Some(switch) = experiment.state.switch(RECEIVER_INPUT) {
-                let names: Vec<_> = switch.names().collect();
-                npy::write_text(
-                    &folder.join("switch.npy"),
-                    &switch.index().iter().map(|&at| names[at]).collect::<Vec<_>>(),
-                )?;
-            }
-            npy::write(&folder.join("time.npy"), &grid.shape()[..1], grid.time())?;
-            npy::write(&folder.join("freq.npy"), &grid.shape()[1..], grid.freq())
+            if self.format == Format::Npy { write_axes(&experiment, folder) } else { Ok(()) }
         })?;
-        let ([samples, channels], plural) = (grid.shape(), if self.count == 1 { "" } else { "s" });
+        let ([samples, channels], plural) = (shape, if self.count == 1 { "" } else { "s" });
         say(format_args!(
             "Wrote {} waterfall{plural} of {samples} x {channels} to {}\nDevice: {}",
             self.count,
@@ -93,4 +88,48 @@ let waterfall = Array::new(shape, batch.row_values(0).to_vec()).map_err(Failure:
         ));
         Ok(ExitCode::SUCCESS)
     }
+
+    fn write(
+        &self,
+        experiment: &Experiment,
+        folder: &Path,
+        night: u32,
+        shape: Shape,
+        values: &[f64],
+    ) -> Result<()> {
+        let number = if self.count == 1 { String::new() } else { format!("-{night:05}") };
+        let path = |suffix| folder.join(format!("waterfall{number}.{suffix}"));
+        match self.format {
+            Format::Npy => npy::write(&path("npy"), &shape, values),
+            Format::Rhino => {
+                write_rhino(path("hdf5"), &experiment.state, values, &experiment.thermistors())
+                    .map_err(Failure::new)
+            }
+        }
+    }
+
+    fn report(
+        &self,
+        experiment: &Experiment,
+        waterfall: &Array,
+        device: &str,
+        folder: &Path,
+    ) -> Result<()> {
+        let opening = format!("Nights simulated: {}. This is the first.", self.count);
+        let page = pages::start(experiment, "Simulation").paragraph(&opening);
+        let page = add_night(page, &experiment.state, waterfall, &experiment.units());
+        let settings = json!({ "seed": experiment.seed, "count": self.count, "device": device });
+        pages::finish(page.map_err(Failure::new)?, experiment, &settings, folder)
+    }
+}
+
+fn write_axes(experiment: &Experiment, folder: &Path) -> Result<()> {
+    if let Some(switch) = experiment.state.switch(RECEIVER_INPUT) {
+        let names: Vec<_> = switch.names().collect();
+        let positions: Vec<_> = switch.index().iter().map(|&at| names[at]).collect();
+        npy::write_text(&folder.join("switch.npy"), &positions)?;
+    }
+    let grid = experiment.state.grid();
+    npy::write(&folder.join("time.npy"), &grid.shape()[..1], grid.time())?;
+    npy::write(&folder.join("freq.npy"), &grid.shape()[1..], grid.freq())
 }

@@ -1,16 +1,24 @@
-//! Data files: delimited text and NumPy arrays.
+//! Data files: delimited text, NumPy arrays and RHINO recordings.
 
 mod columns;
+pub mod facts;
+mod kind;
 pub mod npy;
+mod rhino;
+mod survey;
 mod table;
 mod waterfall;
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
 use rheplicant::{Array, Dimension, Mask, Shape, Switch};
 
 pub use columns::{Column, Role};
+pub use kind::Kind;
+pub use rhino::RhinoRequest;
 use table::Table;
 
 use crate::failure::{Failure, Result};
@@ -24,6 +32,7 @@ pub struct Request {
     pub columns: Vec<Column>,
     pub flags: Option<PathBuf>,
     pub weights: Option<PathBuf>,
+    pub rhino: Option<RhinoRequest>,
 }
 
 impl Default for Request {
@@ -32,6 +41,7 @@ impl Default for Request {
             columns: Role::ALL.map(|role| Column { role, name: None, unit: None }).into(),
             flags: None,
             weights: None,
+            rhino: None,
         }
     }
 }
@@ -51,26 +61,26 @@ pub struct Recording {
     pub reordered: [bool; 2],
     /// The headings of the columns that were not read.
     pub unused: Vec<String>,
+    /// For each label, a temperature in kelvin at every sample.
+    pub thermistors: IndexMap<String, Vec<f64>>,
+    /// The Unix time at which `time` is zero.
+    pub epoch: Option<f64>,
 }
 
 impl Recording {
     pub fn read(path: &Path, request: &Request) -> Result<Self> {
-        let bare = |values: Array| {
-            let unit = request
-                .columns
-                .iter()
-                .find(|column| column.role == Role::Value)
-                .and_then(|column| column.unit);
-            Self {
-                path: path.into(),
-                values: unit.map_or(values.clone(), |unit| values.map(|value| value * unit)),
-                ..Self::default()
-            }
-        };
-        if npy::is_npy(path) {
-            return npy::read(path).map(bare);
+        let bare =
+            |values| Self { path: path.into(), values: request.scaled(values), ..Self::default() };
+        let kind = Kind::of(path)?;
+        if kind != Kind::Hdf5 && request.rhino.is_some() {
+            notice(path, "it is not a RHINO recording, so [data.rhino] does not apply");
         }
-        let text = read_text(path, MAX_TEXT_BYTES)?;
+        let text = match kind {
+            Kind::Array => return npy::read(path).map(bare),
+            Kind::Hdf5 => return rhino::read(path, request),
+            Kind::Table => read_numbers(path)?,
+            other => return Err(other.misplaced(path, "a table, a .npy file or a RHINO recording")),
+        };
         let named = request.columns.iter().any(|column| column.name.is_some());
         match Table::with_header(path, &text, &request.columns, &[Role::Freq, Role::Value]) {
             Ok(table) => waterfall::gather(path, &table),
@@ -92,6 +102,18 @@ impl Recording {
 }
 
 impl Request {
+    fn unit(&self, role: Role) -> Option<f64> {
+        self.columns.iter().find(|column| column.role == role)?.unit
+    }
+
+    /// Values that have no unit of their own, in base units.
+    fn scaled(&self, values: Array) -> Array {
+        match self.unit(Role::Value) {
+            Some(unit) if unit != 1.0 => values.map(|value| value * unit),
+            _ => values,
+        }
+    }
+
     /// The flags and the weights that have files of their own.
     pub fn side_files(&self, shape: Shape) -> Result<(Option<Mask>, Option<Array>)> {
         let read = |path: &PathBuf| on_grid(read_array(path, None, None)?, shape, path, true);
@@ -137,39 +159,42 @@ fn on_grid(array: Array, shape: Shape, path: &Path, repeat: bool) -> Result<Arra
 
 /// A whole file of numbers, or one named `column` of a table, whose header may give a `unit`.
 pub fn read_array(path: &Path, column: Option<&str>, unit: Option<Dimension>) -> Result<Array> {
-    match (npy::is_npy(path), column) {
-        (true, None) => npy::read(path),
-        (true, Some(_)) => {
+    match (Kind::of(path)?, column) {
+        (Kind::Array, None) => npy::read(path),
+        (Kind::Array, Some(_)) => {
             Err(Failure::in_file(path, "a .npy file has no named columns; remove `column`"))
         }
-        (false, None) => table::matrix(path, &read_text(path, MAX_TEXT_BYTES)?),
-        (false, Some(name)) => {
+        (Kind::Table, None) => table::matrix(path, &read_numbers(path)?),
+        (Kind::Table, Some(name)) => {
             let role = [Role::Freq, Role::Time, Role::Value]
                 .into_iter()
                 .find(|role| role.dimension() == unit)
                 .unwrap_or(Role::Weight);
-            let (text, wanted) = (
-                read_text(path, MAX_TEXT_BYTES)?,
-                [Column { role, name: Some(name.into()), unit: None }],
-            );
+            let (text, wanted) =
+                (read_numbers(path)?, [Column { role, name: Some(name.into()), unit: None }]);
             let table = Table::with_header(path, &text, &wanted, &[])?;
             Ok(Array::row(table.numbers(role, |_| false)?.unwrap_or_default()))
         }
+        (other, _) => Err(other.misplaced(path, "a table or a .npy file")),
     }
 }
 
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    let size = file_size(path)?;
-    if size > limit {
-        return Err(Failure::in_file(
-            path,
-            format!(
-                "it has {size} bytes, and the limit is {limit}; keep large arrays in .npy files"
-            ),
-        ));
+    rheplicant_radio::read_text(path, limit).map_err(Failure::new)
+}
+
+/// The text of a table that does not seem cut short.
+fn read_numbers(path: &Path) -> Result<String> {
+    let text = read_text(path, MAX_TEXT_BYTES)?;
+    match rheplicant_radio::cut_short(&text) {
+        Some(problem) => Err(Failure::on_line(path, table::lines(&text).count(), problem)),
+        None => Ok(text),
     }
-    let bytes = fs::read(path).map_err(|error| unreadable(path, error))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// Tells the user, on standard error, how a file was understood.
+pub fn notice(path: &Path, text: impl std::fmt::Display) {
+    _ = writeln!(std::io::stderr(), "note: {}: {text}", path.display());
 }
 
 fn file_size(path: &Path) -> Result<u64> {

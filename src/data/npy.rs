@@ -1,28 +1,60 @@
 //! NumPy's `.npy` files.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter};
+use std::io::{self, BufRead, BufReader, BufWriter};
 use std::path::Path;
 
 use npyz::{DType, NpyFile, Order, WriteOptions, WriterBuilder};
-use rheplicant::Array;
+use rheplicant::{Array, Grid};
 
 use super::{file_size, unreadable};
 use crate::failure::{Failure, Result};
 
-pub fn is_npy(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
+/// NumPy's own limit.
+const MAX_HEADER: usize = 10_000;
+
+fn damaged(path: &Path, problem: impl std::fmt::Display) -> Failure {
+    Failure::in_file(path, format!("{problem}; save it again with numpy.save"))
+}
+
+/// Reads the header, and checks it against the file's size and the limits.
+pub fn open(path: &Path) -> Result<NpyFile<BufReader<File>>> {
+    let (bytes, failed) = (file_size(path)?, |error| unreadable(path, error));
+    let mut reader = BufReader::with_capacity(1 << 20, File::open(path).map_err(failed)?);
+    let start = reader.fill_buf().map_err(failed)?;
+    let (prefix, length) = match *start {
+        [0x93, _, _, _, _, _, 1, _, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
+        [0x93, _, _, _, _, _, _, _, a, b, c, d, ..] => {
+            (12, u32::from_le_bytes([a, b, c, d]) as usize)
+        }
+        _ => (0, 0),
+    };
+    // The header's parser recurses at each bracket, and a plain array has two.
+    let brackets = start[prefix..].iter().take(length).filter(|byte| b"([{".contains(byte));
+    if length > MAX_HEADER || brackets.count() > 2 {
+        return Err(damaged(path, "its header is not that of one plain array"));
+    }
+    let file = rheplicant_compile::stage("the header", || NpyFile::new(reader))
+        .unwrap_or_else(|error| Err(io::Error::other(error.to_string())))
+        .map_err(|error| damaged(path, format!("this is not a .npy file ({error})")))?;
+    let (shape, width) = (file.shape(), file.dtype().num_bytes());
+    let Some(width) = width.filter(|_| !file.uses_pickled_array()) else {
+        return Err(damaged(path, "it holds Python objects, which are never evaluated"));
+    };
+    let count = shape.iter().fold(1, |count: u64, &len| count.saturating_mul(len));
+    if count.saturating_mul(width as u64) > bytes.saturating_sub((prefix + length) as u64) {
+        return Err(damaged(path, format!("it is cut short of its shape, {shape:?}")));
+    }
+    if !(1..=Grid::MAX_CELLS as u64).contains(&count) {
+        let limit = Grid::MAX_CELLS;
+        return Err(damaged(path, format!("it has {count} values, and must have 1 to {limit}")));
+    }
+    Ok(file)
 }
 
 /// An array of up to two axes, of any real or boolean type. One axis comes out as a row.
 pub fn read(path: &Path) -> Result<Array> {
-    let damaged = |problem: &dyn std::fmt::Display| {
-        Failure::in_file(path, format!("{problem}; save it again with numpy.save"))
-    };
-    let bytes = file_size(path)?;
-    let reader = BufReader::new(File::open(path).map_err(|error| unreadable(path, error))?);
-    let file = NpyFile::new(reader)
-        .map_err(|error| damaged(&format_args!("this is not a .npy file ({error})")))?;
+    let file = open(path)?;
     let [rows, columns] = match *file.shape() {
         [] => [1, 1],
         [len] => [1, len],
@@ -34,24 +66,23 @@ pub fn read(path: &Path) -> Result<Array> {
             ));
         }
     };
-    if !(1..=bytes).contains(&rows.saturating_mul(columns)) {
-        return Err(damaged(&format_args!(
-            "it is empty, or too short for its {rows} x {columns} values"
-        )));
-    }
     let (shape, order, kind) =
         ([rows as usize, columns as usize], file.order(), file.dtype().descr());
-    let values = values(file).ok_or_else(|| {
-        damaged(&format_args!("it holds {kind}, where real numbers or booleans are needed"))
+    let values = values(path, file)?.ok_or_else(|| {
+        damaged(path, format!("it holds {kind}, where real numbers or booleans are needed"))
     })?;
-    let values = values.map_err(|error| damaged(&format_args!("it is cut short ({error})")))?;
     Ok(match order {
         Order::C => Array::new(shape, values).map_err(Failure::new)?,
         Order::Fortran => Array::from_fn(shape, |row, column| values[column * shape[0] + row]),
     })
 }
 
-fn values(file: NpyFile<impl io::Read>) -> Option<io::Result<Vec<f64>>> {
+/// The values in the file's order, unless they are neither real nor boolean.
+pub fn values(path: &Path, file: NpyFile<impl io::Read>) -> Result<Option<Vec<f64>>> {
+    floats(file).transpose().map_err(|error| damaged(path, format!("it is damaged ({error})")))
+}
+
+fn floats(file: NpyFile<impl io::Read>) -> Option<io::Result<Vec<f64>>> {
     macro_rules! convert {
         ($file:expr; $($Type:ty => $to_float:expr),*) => {{
             let file = $file;

@@ -9,7 +9,7 @@ use super::columns::{Column, Heading, Role};
 use crate::failure::{Failure, Result};
 
 /// A space stands for any run of white space.
-const SEPARATORS: [char; 5] = ['\t', ';', ',', '|', ' '];
+pub const SEPARATORS: [char; 5] = ['\t', ';', ',', '|', ' '];
 /// How far down a header is looked for.
 const MAX_PREAMBLE: usize = 1000;
 
@@ -242,7 +242,7 @@ fn find_header(path: &Path, text: &str, needed: &[&Column]) -> Result<(usize, ch
     })
 }
 
-fn headings(line: &str, separator: char) -> Vec<Heading> {
+pub fn headings(line: &str, separator: char) -> Vec<Heading> {
     let mut cells: Vec<String> = Vec::new();
     for cell in split(line, separator) {
         match cells.last_mut() {
@@ -293,8 +293,7 @@ pub fn matrix(path: &Path, text: &str) -> Result<Array> {
     let (first_line, first) = content().next().ok_or_else(|| {
         Failure::in_file(path, "it holds no numbers; check that the file is complete")
     })?;
-    let separator =
-        SEPARATORS.into_iter().find(|&separator| first.contains(separator)).unwrap_or(' ');
+    let separator = separator(first);
     let row = |text| {
         let mut cells = split(text, separator);
         cells.pop_if(|last| last.is_empty() && first.trim_end().ends_with(separator));
@@ -306,13 +305,7 @@ pub fn matrix(path: &Path, text: &str) -> Result<Array> {
         && has_decimal_comma(content().flat_map(|(_, text)| row(text)));
     for (line, text) in content() {
         let cells = row(text);
-        if cells.len() != width {
-            let problem = format!(
-                "this row has {} values, but line {first_line} has {width}; complete it",
-                cells.len()
-            );
-            return Err(Failure::on_line(path, line, problem));
-        }
+        check_width(path, line, cells.len(), first_line, width)?;
         for cell in cells {
             let problem = || {
                 format!(
@@ -327,16 +320,35 @@ pub fn matrix(path: &Path, text: &str) -> Result<Array> {
     Array::new([values.len() / width, width], values).map_err(Failure::new)
 }
 
+pub fn separator(row: &str) -> char {
+    SEPARATORS.into_iter().find(|&separator| row.contains(separator)).unwrap_or(' ')
+}
+
+/// Refuses a row of `found` cells, if the one on line `first` has another `width`.
+pub fn check_width(
+    path: &Path,
+    line: usize,
+    found: usize,
+    first: usize,
+    width: usize,
+) -> Result<()> {
+    if found == width {
+        return Ok(());
+    }
+    let problem = format!("this row has {found} values, but line {first} has {width}; complete it");
+    Err(Failure::on_line(path, line, problem))
+}
+
 pub fn starts_with_numbers(text: &str) -> bool {
     lines(text).find(|(_, text)| has_content(text)).is_some_and(|(_, text)| is_row_of_numbers(text))
 }
 
 /// The lines with their numbers, whichever way they end.
-fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r')))
 }
 
-fn has_content(line: &str) -> bool {
+pub fn has_content(line: &str) -> bool {
     !line.trim_start().starts_with(['#', '%', '!'])
         && line
             .chars()
@@ -352,11 +364,11 @@ fn is_row_of_numbers(line: &str) -> bool {
             .is_some_and(is_number)
 }
 
-fn is_number(cell: &str) -> bool {
+pub fn is_number(cell: &str) -> bool {
     number(cell, true).or(number(cell, false)).is_some()
 }
 
-fn split(line: &str, separator: char) -> Cells<'_> {
+pub fn split(line: &str, separator: char) -> Cells<'_> {
     if line.contains('"') {
         let padded = line
             .split(separator)
@@ -384,7 +396,7 @@ fn split(line: &str, separator: char) -> Cells<'_> {
 }
 
 /// Whether commas mark decimals: no cell has a point, and one has a comma that cannot mark thousands.
-fn has_decimal_comma<S: AsRef<str>>(cells: impl Iterator<Item = S>) -> bool {
+pub fn has_decimal_comma<S: AsRef<str>>(cells: impl Iterator<Item = S>) -> bool {
     let mut proven = false;
     for cell in cells {
         if cell.as_ref().contains('.') {
@@ -398,7 +410,7 @@ fn has_decimal_comma<S: AsRef<str>>(cells: impl Iterator<Item = S>) -> bool {
     proven
 }
 
-fn number(cell: &str, decimal_comma: bool) -> Option<f64> {
+pub fn number(cell: &str, decimal_comma: bool) -> Option<f64> {
     cell.parse().ok().or_else(|| match &*cell.to_lowercase() {
         "true" | "yes" => Some(1.0),
         "false" | "no" => Some(0.0),

@@ -91,6 +91,7 @@ pub fn gather(path: &Path, table: &Table) -> Result<Recording> {
         freq,
         reordered,
         unused: table.unused.clone(),
+        ..Recording::default()
     })
 }
 

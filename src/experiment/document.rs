@@ -9,7 +9,7 @@ use rheplicant::suggest;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::data::read_text;
+use crate::data::{Kind, read_text};
 use crate::failure::{Failure, Origin, Result, Source};
 
 /// Long lists of values belong in files of their own.
@@ -35,6 +35,11 @@ pub struct Item {
 
 impl Item {
     pub fn read(path: &Path) -> Result<Self> {
+        if let kind @ (Kind::Array | Kind::Hdf5 | Kind::Weights | Kind::Touchstone) =
+            Kind::of(path)?
+        {
+            return Err(kind.misplaced(path, "an experiment file, in TOML"));
+        }
         let folder = path.parent().unwrap_or(Path::new("")).into();
         Self::parse(Source {
             name: path.display().to_string(),
@@ -47,7 +52,12 @@ impl Item {
         let source = Arc::new(source);
         let origin = |span| Origin { source: source.clone(), span };
         let root = DeTable::parse(&source.text).map_err(|error| {
-            let remedy = "text, formulas and numbers with units go in quotes, as in \"70 MHz\"";
+            let remedy = if error.message().contains("recurs") {
+                "tables and lists may nest 80 levels deep"
+            } else {
+                "text, formulas and numbers with units go in straight quotes, as in \"70 MHz\", \
+                 and numbers take a decimal point"
+            };
             Failure::at(
                 &origin(error.span().unwrap_or(0..0)),
                 format!("this is not valid TOML: {} ({remedy})", error.message()),
@@ -152,6 +162,11 @@ impl Item {
             .map(|source| format!("\n# {} {}", source.name, source.text))
             .collect();
         (&found[0].name, found[0].text.clone() + &options)
+    }
+
+    /// Another value, as if it had been written here.
+    pub fn holding(&self, value: Value) -> Self {
+        Self { path: self.path.clone(), origin: self.origin.clone(), value }
     }
 
     pub fn error(&self, message: impl Display) -> Failure {

@@ -1,6 +1,7 @@
 //! The `[grid]` section, joined with the axes that a data file brings.
 
-use rheplicant::{Dimension, Grid, State, Switch, linspace};
+use rheplicant::{Array, Axis, Dimension, Grid, Label, State, Switch, linspace};
+use rheplicant_radio::{ANTENNA, Observation};
 
 use super::document::{Item, Value};
 use crate::data::{Recording, read_array};
@@ -10,10 +11,39 @@ use crate::failure::{Failure, Result};
 const MAX_AXIS: usize = 1 << 26;
 
 pub fn state(document: &Item, recording: Option<&Recording>) -> Result<State> {
-    let section =
-        document.optional("grid", |grid| grid.keys(&["time", "freq", "switch", "dwell"]))?;
+    let (mut state, place) = (switched(document, recording)?, document.nearest(&["grid"]));
+    let recorded = recording.and_then(|recording| recording.thermistors.get(ANTENNA));
+    let temperature = match (recorded, place.get("temperature")) {
+        (Some(kelvin), _) => Some(Array::column(&kelvin[..])),
+        (None, Some(item)) => {
+            let field = item.field(state.grid(), Some(Dimension::Temperature), Axis::Time)?;
+            let kelvin = item.blame(field.to_array())?;
+            if kelvin.shape()[1] > 1 || kelvin.values().iter().any(|&value| value <= 0.0) {
+                return Err(item.expected("a temperature above 0 K that varies only in time"));
+            }
+            Some(kelvin)
+        }
+        (None, None) => None,
+    };
+    if let Some(kelvin) = temperature {
+        state = place.blame(state.with_env("temperature", kelvin))?;
+    }
+    Ok(match recording.and_then(|recording| recording.epoch) {
+        Some(epoch) => state.with_meta(Observation::EPOCH, Label::Number(epoch)),
+        None => state,
+    })
+}
+
+/// A state with the axes and the switch.
+fn switched(document: &Item, recording: Option<&Recording>) -> Result<State> {
+    let keys = ["time", "freq", "switch", "dwell", "temperature"];
+    let section = document.optional("grid", |grid| grid.keys(&keys))?;
     let (place, entry) =
         (section.unwrap_or(document), |key| section.and_then(|section| section.get(key)));
+    // The size is refused before either axis is made.
+    let count = |key| entry(key).and_then(|axis| axis.get("count")?.whole().ok());
+    let counts = ["time", "freq"].map(|key| count(key).filter(|n| (1..=MAX_AXIS).contains(n)));
+    place.blame(Grid::check_size(counts.map(|count| count.unwrap_or(1))))?;
     let time = entry("time").map(|item| axis(item, Dimension::Time)).transpose()?;
     let freq = entry("freq").map(|item| axis(item, Dimension::Frequency)).transpose()?;
     let planned_samples = time.as_ref().map(Vec::len);

@@ -9,6 +9,8 @@ mod latents;
 mod locate;
 mod noise;
 mod order;
+mod reflection_file;
+mod rhino;
 mod train;
 mod twin;
 mod values;
@@ -44,7 +46,7 @@ pub fn data_file(document: &Item) -> Result<Option<PathBuf>> {
 
 impl Experiment {
     pub fn new(
-        document: Item,
+        mut document: Item,
         data: Option<&Path>,
         seed: Option<u64>,
         execution: Execution,
@@ -62,6 +64,7 @@ impl Experiment {
         if let Some(recording) = &recording {
             order::check(&document, recording)?;
         }
+        rhino::fill_thermistors(&mut document, recording.as_ref())?;
         let (flags, weights) = request.side_files(state.grid().shape())?;
         let twin = twin::twin(document.require("twin")?, state.grid())?;
         Ok(Self { document, seed, state, twin, recording, flags, weights, execution })
@@ -189,7 +192,7 @@ impl Experiment {
 
 /// The `[data]` section: how to read a data file.
 fn request(section: &Item) -> Result<Request> {
-    section.keys(&["file", "columns", "units", "flags", "weights"])?;
+    section.keys(&["file", "columns", "units", "flags", "weights", "rhino"])?;
     let columns = section.optional("columns", |columns| columns.keys(&Role::ALL.map(Role::key)))?;
     let with_units: Vec<_> =
         Role::ALL.into_iter().filter(|role| role.dimension().is_some()).map(Role::key).collect();
@@ -219,5 +222,6 @@ fn request(section: &Item) -> Result<Request> {
         columns,
         flags: section.optional("flags", Item::file)?,
         weights: section.optional("weights", Item::file)?,
+        rhino: section.optional("rhino", rhino::request)?,
     })
 }

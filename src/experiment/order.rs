@@ -1,7 +1,7 @@
 //! Guards values that go by position against a table whose rows had to be sorted.
 
 use super::document::{Item, Value};
-use crate::data::Recording;
+use crate::data::{Kind, Recording};
 use crate::failure::Result;
 
 /// Such values could follow either the file's order or the sorted one, so they are refused.
@@ -24,9 +24,15 @@ pub fn check(document: &Item, recording: &Recording) -> Result<()> {
     }
 }
 
+/// A sweep has frequencies of its own.
+fn is_sweep(file: &Item) -> bool {
+    matches!(file.file().and_then(|path| Kind::of(&path)), Ok(Kind::Touchstone | Kind::Hdf5))
+}
+
 fn by_position<'a>(item: &'a Item, lengths: &[usize]) -> Option<&'a Item> {
     match &item.value {
         Value::Table(entries) => entries.iter().find_map(|(key, entry)| match &**key {
+            "file" if is_sweep(entry) => None,
             "file" | "matrix" | "covariance" => Some(entry),
             "coefficients" | "size" | "into" | "without" | "jeffreys" | "blocks" => None,
             _ => by_position(entry, lengths),

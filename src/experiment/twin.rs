@@ -228,9 +228,10 @@ fn noise_wave(entry: &Entry) -> Result<Vec<At>> {
 }
 
 fn gamma(entry: &Entry) -> Result<Gamma> {
-    let item = entry.item.keys(&["end", "impedance", "z0", "re", "im", "cable"])?;
+    let item = entry.item.keys(super::reflection_file::keys(entry.item))?;
     let mut gamma =
         match (item.get("end"), item.get("impedance"), item.get("re").or(item.get("im"))) {
+            _ if item.get("file").is_some() => super::reflection_file::gamma(item, entry.grid)?,
             (Some(end), None, None) => end.choice(&[
                 ("open", Gamma::open()),
                 ("short", Gamma::short()),
@@ -249,7 +250,11 @@ fn gamma(entry: &Entry) -> Result<Gamma> {
                 )?;
                 Gamma::new(re, im)
             }
-            _ => return Err(item.expected("exactly one of `end`, `impedance`, or `re` with `im`")),
+            _ => {
+                return Err(
+                    item.expected("exactly one of `end`, `impedance`, `file`, or `re` with `im`")
+                );
+            }
         };
     if let (Some(z0), None) = (item.get("z0"), item.get("impedance")) {
         return Err(z0.error("this applies only to an `impedance`; remove it"));

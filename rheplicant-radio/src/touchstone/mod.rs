@@ -70,6 +70,12 @@ impl Touchstone {
         parse::parse(text, path.as_ref(), false)
     }
 
+    /// A sweep at 50 ohms. `freq` rises strictly, and is as long as `s`.
+    pub(crate) fn one_port(path: &Path, freq: Vec<f64>, s: Vec<Complex64>) -> Self {
+        let (z0, noise, notices) = (vec![50.0.into()], Vec::new(), Vec::new());
+        Self { path: path.into(), ports: 1, freq, s, z0, noise, notices }
+    }
+
     /// The number of ports.
     pub fn ports(&self) -> usize {
         self.ports
@@ -191,15 +197,9 @@ impl Touchstone {
     /// The reflection at `port`, referred to 50 ohms, at the frequencies `onto`. Any other port
     /// stays terminated as it was measured.
     pub fn reflection(&self, port: usize, onto: &[f64]) -> Result<Vec<Complex64>, FileError> {
-        let alone = Self {
-            path: self.path.clone(),
-            ports: 1,
-            freq: self.freq.clone(),
-            s: self.s(port, port)?,
-            z0: self.z0.iter().skip(port - 1).step_by(self.ports).copied().collect(),
-            noise: Vec::new(),
-            notices: Vec::new(),
-        };
+        let s = self.s(port, port)?;
+        let z0 = self.z0.iter().skip(port - 1).step_by(self.ports).copied().collect();
+        let alone = Self { z0, ..Self::one_port(&self.path, self.freq.clone(), s) };
         alone.renormalise(50.0)?.interpolate(1, 1, onto)
     }
 

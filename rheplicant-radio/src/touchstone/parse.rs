@@ -6,7 +6,7 @@ use num_complex::Complex64;
 
 use super::header::{Format, Keywords, Kind, Options, Order, number};
 use super::{NoisePoint, Touchstone, convert};
-use crate::FileError;
+use crate::{FileError, cut_short};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Section {
@@ -335,18 +335,11 @@ impl Parser {
                 }
             }
         }
-        let rows = text.rsplit(['\n', '\r']).map(|row| row.split('!').next().unwrap_or(row));
-        let mut ends = rows.map(|row| row.split_whitespace().last().filter(|w| number(w).is_ok()));
-        if let Some(last) = ends.next().flatten().filter(|last| text.ends_with(last)) {
-            // Cutting 1.5e-02 to 1.5 leaves a number, but not one written like those above it.
-            let tail = |word: &str| word.split_once('.').map_or(0, |(_, tail)| tail.len());
-            let above: Vec<usize> = ends.flatten().take(8).map(tail).collect();
-            if above.len() > 1 && above.iter().all(|&length| length > tail(last)) {
-                return Err(format!(
-                    "the file ends in `{last:.40}`, which is shorter than the numbers above it, so \
-                     it seems cut short; if it is whole, end the line"
-                ));
-            }
+        if let Some(problem) = cut_short(text) {
+            return Err(problem);
+        }
+        let last = text.rsplit(['\n', '\r']).next().unwrap_or_default();
+        if !last.contains('!') && last.ends_with(|c: char| c.is_ascii_digit() || c == '.') {
             self.notice("the last row has no line end; check that the file is whole".into());
         }
         Ok(())
