@@ -30,7 +30,7 @@ enum Command {
     New(commands::New),
     /// Fit the data, or a simulation when the experiment has none
     Run(commands::Run),
-    /// Write simulated waterfalls as NumPy files
+    /// Write simulated waterfalls as NumPy or RHINO files
     Simulate(commands::Simulate),
     /// Predict the error bars from the Fisher information, without fitting
     Forecast(commands::Forecast),
@@ -40,6 +40,8 @@ enum Command {
     Check(commands::Check),
     /// List the stock operators, with their keys and units
     Operators(commands::Operators),
+    /// Say what an input or result file holds
+    Inspect(commands::Inspect),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +53,7 @@ fn main() -> ExitCode {
         Command::Train(command) => command.execute(),
         Command::Check(command) => command.execute(),
         Command::Operators(command) => command.execute(),
+        Command::Inspect(command) => command.execute(),
     };
     result.unwrap_or_else(|failure| {
         failure.report();

@@ -5,7 +5,9 @@ use rheplicant_radio::{Cable, Coax, Gamma, Touchstone, TwoPort};
 
 use super::form::{FRACTION, NOT_NEGATIVE, POSITIVE};
 use super::sky::REF_FREQ;
-use super::{Entry, Item, Key};
+use super::{Entry, Item, Key, Value};
+use crate::data::notice;
+use crate::experiment::reflection_file;
 use crate::failure::Result;
 
 const LENGTH: Key = Key::parameter("length", "from end to end").unit(Length);
@@ -41,8 +43,10 @@ pub(super) const KEYS: &[Key] = &[
     Key::setting("z0", "the resistor's reference").unit(Impedance).or(50.0),
     Key::parameter("re", "or a real part; may vary in frequency").or(0.0),
     Key::parameter("im", "with an imaginary part").or(0.0),
-    Key::setting("file", "or a Touchstone file").optional(),
-    Key::setting("port", "of that file, if it has several").optional(),
+    Key::setting("file", "or a Touchstone or RHINO file").optional(),
+    Key::setting("port", "of a Touchstone file").or(1.0),
+    Key::setting("dataset", "of a RHINO file that has several reflections").optional(),
+    Key::setting("tuning", "of a RHINO file that has several tunings").optional(),
     Key::table("cable", "a matched line that emits nothing, or a list of them", CABLE).optional(),
     Key::table("coax", "then a lossy cable that emits", COAX).optional(),
     Key::table("two_port", "then a measured network that emits", TWO_PORT).optional(),
@@ -50,7 +54,9 @@ pub(super) const KEYS: &[Key] = &[
 
 pub(super) fn gamma(entry: &Entry) -> Result<Gamma> {
     let mut gamma = termination(entry)?;
-    for (key, owner) in [("z0", "impedance"), ("port", "file")] {
+    for (key, owner) in
+        [("z0", "impedance"), ("port", "file"), ("dataset", "file"), ("tuning", "file")]
+    {
         if let (Some(item), None) = (entry.get(key), entry.get(owner)) {
             return Err(item.error(format!("this applies only with `{owner}`; remove it")));
         }
@@ -83,7 +89,9 @@ pub(super) fn gamma(entry: &Entry) -> Result<Gamma> {
 
 /// The sweep in a Touchstone file, which must have two ports.
 pub(super) fn two_port(file: &Item) -> Result<Touchstone> {
-    let sweep = file.blame(Touchstone::read(file.file()?))?;
+    let path = file.file()?;
+    let sweep = file.blame(Touchstone::read_converted(&path))?;
+    sweep.notices().into_iter().for_each(|text| notice(&path, text));
     match sweep.ports() {
         2 => Ok(sweep),
         ports => Err(file.error(format!("this file has {ports} port(s); give a two-port"))),
@@ -111,17 +119,12 @@ fn termination(e: &Entry) -> Result<Gamma> {
             )?;
             Ok(Gamma::new(re, im))
         }
-        [None, None, None, Some(file)] => {
-            let sweep = file.blame(Touchstone::read(file.file()?))?;
-            let port = if sweep.ports() == 1 && e.get("port").is_none() {
-                1
-            } else {
-                e.require("port")?.whole()?
-            };
-            if let Some(warning) = sweep.coarseness(port, e.grid.freq()) {
-                eprintln!("warning: {}: {warning}", file.text()?);
+        [None, None, None, Some(_)] => {
+            let mut own = e.item.clone();
+            if let Value::Table(entries) = &mut own.value {
+                entries.retain(|key, _| !["coax", "two_port"].contains(&&**key));
             }
-            file.blame(sweep.gamma(port, e.grid.freq()))
+            reflection_file::gamma(own.keys(reflection_file::keys(&own))?, e.grid)
         }
         _ => Err(e.item.expected("exactly one of `end`, `impedance`, `file`, or `re` with `im`")),
     }
