@@ -50,7 +50,7 @@ impl Operator for Quantiser {
     fn forward(&self, state: &State) -> Result<State> {
         let (counts, limit) = counts(state, &self.scale, self.n_bits)?;
         let clipped = counts.clamp(-limit, limit - 1.0);
-        let rounded = clipped.map(|x| x.clone() + math::stop_gradient(x.clone().round() - x));
+        let rounded = clipped.map(|x| x.clone().round() + (x.clone() - math::stop_gradient(x)));
         if !state.checks_values() {
             return state.with_data(if state.key().is_some() { rounded } else { clipped });
         }

@@ -76,7 +76,7 @@ impl Operator for TanhSignal {
         let unheated = &t_cmb / (1.0 + 119.0 / &stretch / (1.0 + (&stretch / 115.0).pow(1.5)));
         let t_gas = unheated + self.heating.at(&z, state)?;
         let neutral = 1.0 - self.ionisation.at(&z, state)?;
-        // The fit of Kuhlen, Madau & Montgomery (2006) to the rate of spin exchange, in cm^3/s.
+        // The rate of spin exchange in cm^3/s, as fitted in Pritchard & Loeb (2012).
         let rate = 3.1e-11 * (0.357 * t_gas.ln() - 32.0 / &t_gas).exp();
         let atoms = &neutral * stretch.pow(3.0) * (HYDROGEN_DENSITY * baryons);
         let coupling = self.lyman_alpha.at(&z, state)? * COUPLING / &stretch

@@ -2,15 +2,17 @@
 //! kinds at once, place a [`Sum`](rheplicant::Sum) of them at `rfi_field`.
 
 use burn::module::Module;
-use rheplicant::{Array, Error, Field, Key, Operator, Parameter, Result, Shape, State, Varies};
+use rheplicant::{
+    Array, Error, Field, Grid, Key, Operator, Parameter, Result, Shape, State, Varies,
+};
 
 use crate::Lineshape;
 use crate::axis::{cadence, steps};
 use crate::line::Line;
 
 const NODE: Option<&str> = Some("rfi_field");
-/// The most transmitters in one operator. Each has a value for every sample and every channel.
-const MAX_LINES: usize = 1024;
+/// The most lines times samples, or times channels, in one operator: 512 MiB of values.
+const MAX_VALUES: usize = 1 << 26;
 
 /// `amplitude` in cells chosen independently, each with probability `occupancy`.
 #[derive(Module, Debug)]
@@ -97,13 +99,14 @@ impl RfiLines {
     }
 
     /// A row for each line, and a column for each channel.
-    fn profiles(&self, freq: &[f64]) -> Result<Array> {
-        let (line, centres) =
-            (Line::new(self.lineshape, self.line_width, freq)?, self.centres.values());
-        if !(1..=MAX_LINES).contains(&centres.len()) {
-            let (found, expected) = (centres.len(), format!("1 to {MAX_LINES} long"));
+    fn profiles(&self, grid: &Grid) -> Result<Array> {
+        let (freq, centres) = (grid.freq(), self.centres.values());
+        let most = MAX_VALUES / grid.time().len().max(freq.len());
+        if !(1..=most).contains(&centres.len()) {
+            let (found, expected) = (centres.len(), format!("1 to {most} long on this grid"));
             return Err(Error::shape("centres", format!("{found} long"), expected));
         }
+        let line = Line::new(self.lineshape, self.line_width, freq)?;
         let rows = centres.iter().map(|&centre| line.weights("centres", centre));
         Ok(Array::new([centres.len(), freq.len()], rows.collect::<Result<Vec<_>>>()?.concat())?)
     }
@@ -112,7 +115,7 @@ impl RfiLines {
 impl Operator for RfiLines {
     fn forward(&self, state: &State) -> Result<State> {
         let (key, state) = state.next_key()?;
-        let (time, profiles) = (state.grid().time(), self.profiles(state.grid().freq())?);
+        let (time, profiles) = (state.grid().time(), self.profiles(state.grid())?);
         let (shape, amplitude) = ([time.len(), profiles.shape()[0]], self.amplitude.field());
         if ![[1, 1], [1, shape[1]]].contains(&amplitude.shape()) {
             let found = format!("{} values", amplitude.shape().iter().product::<usize>());
@@ -129,8 +132,10 @@ impl Operator for RfiLines {
             happens(&duty.into(), key.child(0), shape, &state),
             happens(&forgets, key.child(1), shape, &state),
         );
-        let starts = &on * (1.0 - delayed(&on, 1));
-        let draws = hold(key.child(2).normal(shape, state.device()).into(), starts);
+        let is_later =
+            Field::per_sample((0..shape[0]).map(|t| f64::from(t > 0)).collect::<Vec<_>>());
+        let was_off = 1.0 - rolled(&on, 1) * is_later;
+        let draws = hold(key.child(2).normal(shape, state.device()).into(), was_off);
         let levels = on * log_normal(&self.scatter, draws, &state)? * amplitude;
         state.with_data(levels.matmul(&profiles.into()))
     }
@@ -190,20 +195,19 @@ fn log_normal(scatter: &Parameter, draws: Field, state: &State) -> Result<Field>
     Ok((scatter.on(state, "scatter", Varies::Never)? * draws).exp())
 }
 
-/// Down each column, the value at the latest row where `fresh` is 1, and 0 before the first.
+/// Down each column, the value at the latest row where `fresh` is 1, as it must be in the first.
 /// Each round looks twice as far back as the last, so no loop over samples is needed.
 fn hold(values: Field, fresh: Field) -> Field {
     let (mut held, mut open) = (values * &fresh, 1.0 - fresh);
     for lag in (0..held.shape()[0].next_power_of_two().ilog2()).map(|round| 1 << round) {
-        held = &held + &open * delayed(&held, lag);
-        open = &open * delayed(&open, lag);
+        held = &held + &open * rolled(&held, lag);
+        open = &open * rolled(&open, lag);
     }
     held
 }
 
-/// The rows moved down by `lag`, with zeros above them.
-fn delayed(values: &Field, lag: usize) -> Field {
-    let [rows, columns] = values.shape();
-    let zeros = Field::scalar(0.0).to_device(&values.tensor().device()).expand([lag, columns]);
-    Field::stack(&[zeros, values.clone()]).tensor().narrow(0, 0, rows).into()
+/// The rows moved down by `lag`. The last come round to the top.
+fn rolled(values: &Field, lag: usize) -> Field {
+    let rows = values.shape()[0];
+    values.rows(&(0..rows).map(|row| (row + rows - lag) % rows).collect::<Vec<_>>())
 }
