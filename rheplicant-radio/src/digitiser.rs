@@ -1,7 +1,7 @@
 //! The digitiser.
 
 use burn::module::Module;
-use rheplicant::{Error, Field, Mask, Operator, Parameter, Result, State, Varies, math};
+use rheplicant::{Error, Field, Mask, NoiseLaw, Operator, Parameter, Result, State, Varies, math};
 
 /// Scales to counts and saturates: `scale d`, clipped at `2^(n_bits - 1)` either way. It does not
 /// round, and the gradient is zero where it clips.
@@ -61,6 +61,10 @@ impl Operator for Quantiser {
 
     fn node(&self) -> Option<&str> {
         Some("adc")
+    }
+
+    fn noise(&self) -> Option<NoiseLaw> {
+        Some(NoiseLaw::Additive(12f64.sqrt().recip().into()))
     }
 }
 

@@ -36,6 +36,9 @@ pub(super) fn take(
         }
     }
     let later: Vec<_> = stages[position + 1..].iter().map(|(_, stage)| stage.clone()).collect();
+    if later.iter().any(|stage| stage.noise().is_some()) {
+        return Err(refuse("a later stage adds noise of its own, as rounding does"));
+    }
     let (slope, offset) = match later.is_empty() {
         true => (Array::scalar(1.0), 0.0),
         false => response(later, state)?
