@@ -226,6 +226,41 @@ fn a_fit_drops_one_member_of_a_list_and_keeps_the_rest() {
 }
 
 #[test]
+fn a_fit_counts_the_noise_of_rounding_or_is_refused() {
+    let sandbox = sandbox();
+    let twin = "noise.sigma = 10
+        adc = { model = 'quantiser', scale = 0.101, n_bits = 8 }
+        [latents]
+        sky = { into = 'uniform_sky.amplitude', prior = 'normal(300, 50)' }
+        [fit]
+        without = ['noise']";
+    sandbox.write("fit.toml", format!("{EXPERIMENT}{twin}"));
+    sandbox.refuses(&["run", "fit.toml"], &["rounding", "state the noise"]);
+    let sky =
+        &sandbox.fit(&["fit.toml", "--set", "fit.sigma='sqrt(1.01^2 + 1/12)'"])["latents"]["sky"];
+    let error = ((1.01_f64.powi(2) + 1.0 / 12.0) / (24.0 * 26.0)).sqrt() / 0.101;
+    assert!((number(&sky["mean"]) - 300.0).abs() < 4.5 * error, "{sky}");
+    close("sd", &[number(&sky["sd"])], &[error], 0.1);
+}
+
+#[test]
+fn a_fit_of_a_seeded_drift_leaves_only_noise() {
+    let sandbox = sandbox();
+    let twin = "gain = { model = 'flicker', knee = '1 Hz', alpha = 1.5, cutoff = '0.01 Hz', bandwidth = '100 kHz', seed = 4 }
+        noise.sigma = 0.1
+        [latents]
+        z = { into = 'gain.z', prior = 'normal(0, 1)', regularised = true, linear = true }
+        [fit]
+        without = ['noise']";
+    sandbox.write("base.toml", format!("{EXPERIMENT}{twin}"));
+    assert_eq!(sandbox.call(&simulate(&[])).status, 0);
+    assert!(sandbox.npy("night/waterfall.npy").iter().any(|value| (value - 300.0).abs() > 2.0));
+    // The drift takes up one degree of freedom in each sample.
+    let (rms, cells) = (number(&sandbox.fit(&["base.toml"])["residual_rms"]), 24.0 * 26.0_f64);
+    close("rms", &[rms], &[0.1 * (1.0 - 24.0 / cells).sqrt()], 4.5 / (2.0 * cells).sqrt());
+}
+
+#[test]
 fn the_listing_covers_every_node_and_gives_each_name_one_unit() {
     let sandbox = sandbox();
     let listing = sandbox.call(&["operators"]).stdout;

@@ -78,7 +78,7 @@ fn drift_has_the_covariance_of_its_spectrum() {
             let got = covariances(flicker, &state);
             let want: Vec<_> = time.iter().map(|&lag| integral(flicker, 1.0 / 6.0, lag)).collect();
             close(format!("variance of {flicker:?}"), &got[..1], &want[..1], 1e-6);
-            close(format!("{flicker:?}"), &got, &want, 0.02);
+            close(format!("{flicker:?}"), &got, &want, 0.01);
             worst = got
                 .iter()
                 .zip(&want)
