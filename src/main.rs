@@ -32,6 +32,8 @@ enum Command {
     Run(commands::Run),
     /// Write simulated waterfalls as NumPy or RHINO files
     Simulate(commands::Simulate),
+    /// Flag, average, calibrate and filter the data as the twin says, without fitting
+    Process(commands::Process),
     /// Predict the error bars from the Fisher information, without fitting
     Forecast(commands::Forecast),
     /// Train a network at one node of the twin, and write its weights
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         Command::New(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Simulate(command) => command.execute(),
+        Command::Process(command) => command.execute(),
         Command::Forecast(command) => command.execute(),
         Command::Train(command) => command.execute(),
         Command::Check(command) => command.execute(),

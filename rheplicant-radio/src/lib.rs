@@ -64,7 +64,7 @@ pub use num_complex::Complex64;
 pub use pickup::{AtmosphericEmission, BasisTemperature, GroundPickup};
 pub use processing::{
     ApplyCalibration, Averaging, Bins, FilterMode, FourierFilter, SiderealFilter, SurfaceFlagger,
-    SwitchRatio, ThresholdFlagger,
+    SwitchRatio, ThresholdFlagger, ToneCalibration,
 };
 pub use propagation::{Ionosphere, IonosphereSlab, Troposphere};
 pub use reflection::{Cable, Gamma};

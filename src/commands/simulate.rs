@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Args, ValueEnum};
-use rheplicant::{Array, Key, Shape};
+use rheplicant::{Array, Key, Shape, State};
 use rheplicant_infer::Progress;
 use rheplicant_plot::add_night;
 use rheplicant_radio::{RECEIVER_INPUT, write_rhino};
@@ -77,7 +77,7 @@ impl Simulate {
                     self.report(&experiment, &waterfall.map_err(Failure::new)?, &device, folder)?;
                 }
             }
-            if self.format == Format::Npy { write_axes(&experiment, folder) } else { Ok(()) }
+            if self.format == Format::Npy { write_axes(&experiment.state, folder) } else { Ok(()) }
         })?;
         let ([samples, channels], plural) = (shape, if self.count == 1 { "" } else { "s" });
         say(format_args!(
@@ -123,13 +123,13 @@ impl Simulate {
     }
 }
 
-fn write_axes(experiment: &Experiment, folder: &Path) -> Result<()> {
-    if let Some(switch) = experiment.state.switch(RECEIVER_INPUT) {
+pub(super) fn write_axes(state: &State, folder: &Path) -> Result<()> {
+    if let Some(switch) = state.switch(RECEIVER_INPUT) {
         let names: Vec<_> = switch.names().collect();
         let positions: Vec<_> = switch.index().iter().map(|&at| names[at]).collect();
         npy::write_text(&folder.join("switch.npy"), &positions)?;
     }
-    let grid = experiment.state.grid();
+    let grid = state.grid();
     npy::write(&folder.join("time.npy"), &grid.shape()[..1], grid.time())?;
     npy::write(&folder.join("freq.npy"), &grid.shape()[1..], grid.freq())
 }

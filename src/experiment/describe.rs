@@ -45,7 +45,8 @@ impl Experiment {
             .flatten()
             .filter_map(unit)
             .collect();
-        Units { data: if self.twin.get("adc").is_ok() { "counts" } else { "K" }.into(), latents }
+        let is_raw = self.twin.get("adc").is_ok() && self.twin.get("apply_cal").is_err();
+        Units { data: if is_raw { "counts" } else { "K" }.into(), latents }
     }
 
     pub fn describe_grid(&self) -> String {

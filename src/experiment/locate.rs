@@ -23,10 +23,10 @@ impl Experiment {
             Error::BadData { .. } if let Some(recording) = &self.recording => {
                 return Failure::in_file(&recording.path, error);
             }
-            Error::Stochastic(_) => {
+            Error::Stochastic(node) => {
                 return document
                     .nearest(&["fit"])
-                    .error(format!("{error}: add without = [\"noise\"] under [fit]"));
+                    .error(format!("{error}: add without = [\"{node}\"] under [fit]"));
             }
             Error::Twin(inner) => match (inner.node(), inner.cause()) {
                 (
@@ -52,9 +52,10 @@ impl Experiment {
             Error::Term { name, .. } => document.nearest(&["fit", "factors", name]),
             Error::MixedBlock { .. } => document.nearest(&["fit", "blocks"]),
             Error::NotConverged { .. } => document.nearest(&["fit", "cg"]),
-            Error::StageNoise { .. } | Error::VaryingNoise(_) | Error::NothingToCollapse => {
-                document.nearest(&["fit"])
-            }
+            Error::StageNoise { .. }
+            | Error::Processing(_)
+            | Error::VaryingNoise(_)
+            | Error::NothingToCollapse => document.nearest(&["fit"]),
             _ => document.nearest(&["latents"]),
         };
         place.error(error)

@@ -9,6 +9,7 @@ mod latents;
 mod locate;
 mod noise;
 mod order;
+mod process;
 mod reflection_file;
 mod rhino;
 mod train;
@@ -95,9 +96,10 @@ impl Experiment {
         Key::new(self.seed).child(4)
     }
 
+    /// It gives raw data: the processing is left out.
     pub fn simulator(&self) -> Result<Simulator> {
-        Simulator::with_execution(&self.twin, &self.state, &self.execution)
-            .map_err(|error| self.locate(error.into()))
+        let simulator = |twin| Simulator::with_execution(&twin, &self.state, &self.execution);
+        self.twin.instrument().and_then(simulator).map_err(|error| self.locate(error.into()))
     }
 
     /// The device that does the work. A twin that has a `fallback` runs on the CPU.
@@ -126,11 +128,16 @@ impl Experiment {
     fn likelihood(&self) -> Result<(Assembly, NoiseModel)> {
         let (twin, noise) =
             noise::noise(&self.document, &self.twin, self.state.grid(), self.recording.as_ref())?;
+        Ok((twin, self.weighed(noise)))
+    }
+
+    /// `noise` with all flags and weights.
+    fn weighed(&self, noise: NoiseModel) -> NoiseModel {
         let recording = self.recording.iter();
         let flags = recording.clone().flat_map(|recording| &recording.flags).chain(&self.flags);
         let weights = recording.flat_map(|recording| &recording.weights).chain(&self.weights);
         let noise = flags.cloned().fold(noise, NoiseModel::flagged);
-        Ok((twin, weights.cloned().fold(noise, NoiseModel::weighted)))
+        weights.cloned().fold(noise, NoiseModel::weighted)
     }
 
     /// The recorded data, or else a simulation.
@@ -157,7 +164,7 @@ impl Experiment {
         let builder = latents::factors(builder, self.document.get("fit"))?;
 
         let model =
-            builder.observe(self.data()?, noise).build().map_err(|error| self.locate(error))?;
+            builder.observe_raw(self.data()?, noise).build().map_err(|error| self.locate(error))?;
         match model.n_data() {
             0 => Err(self
                 .document

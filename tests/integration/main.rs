@@ -27,6 +27,7 @@ mod random_operators;
 mod reference_core;
 mod reference_files;
 mod reference_inference;
+mod reference_processing;
 mod reference_radio;
 mod reference_structure;
 mod reports;

@@ -8,7 +8,8 @@ use rheplicant::{
 use rheplicant_infer::{Laplace, Model, NoiseModel, Prior, Values};
 use rheplicant_radio::*;
 
-use crate::support::{close, executions, grid, noisy_tour, refused};
+use crate::differences::matches_differences;
+use crate::support::{Sandbox, close, executions, grid, noisy_tour, number, refused};
 
 const DAY: f64 = 86_164.090_5;
 
@@ -339,4 +340,120 @@ fn flags_and_weights_reach_the_likelihood() {
         build(processed.with(ApplyCalibration::new(2.0)).unwrap(), "apply_cal.gain"),
         &["only once"],
     );
+}
+
+#[test]
+fn a_tone_gives_the_gain_of_each_sample() {
+    let (grid, tone) = (grid(20, 200), CwTone::new(5000.0, 70.03e6, 130e3).drift_rate(1e4));
+    let (gain, state) = (grid.over_time(|t| 2.0 + (0.9 * t).sin()), State::new(&grid));
+    let sky = assemble![Foreground::power_law(2500.0, 2.55, 70e6), tone.clone()].unwrap();
+    let raw = sky.with(Gain::new(&gain)).unwrap().forward(&state).unwrap();
+    let raw = raw
+        .mark(State::FLAGS, Mask::from_fn([20, 200], |t, n| n == 70 || (t == 3 && n > 75)))
+        .unwrap();
+    let tracker = ToneCalibration::new(&tone, &grid);
+    let (found, after) = tracker.gain(&raw).unwrap();
+    let (found, gain) = (found.to_array().unwrap(), gain.to_array().unwrap());
+    for t in 0..20 {
+        // A parabola misses the power law by 0.1 K across the window.
+        assert!(
+            flags(&after)(t, 0) == (t == 3)
+                && (t == 3 || (found.at(t, 0) / gain.at(t, 0) - 1.0).abs() < 1e-4),
+            "{t}: {found:?}"
+        );
+    }
+    refused(tracker.forward(&Averaging::plain(2).forward(&raw).unwrap()), &["steady tone"]);
+}
+
+#[test]
+fn processing_gradients_match_finite_differences() {
+    let mut stream = Key::new(3).stream();
+    let state = State::new(&grid(9, 40)).cycle(["load", "antenna", "diode"]);
+    let tone = CwTone::new(500.0, 70e6, 700e3);
+    let state = tone
+        .forward(&recorded(state, |t, _| 100.0 * (1 + t % 3) as f64 + stream.normal()))
+        .unwrap();
+    let flagged = state
+        .clone()
+        .mark(State::FLAGS, Mask::from_fn([9, 40], |t, n| (t + n) % 11 == 10 && n > 20))
+        .unwrap();
+    matches_differences("averaging", Averaging::weighted(Bins::Samples(6)).channels(3), &flagged);
+    matches_differences(
+        "gain",
+        ApplyCalibration::new(state.grid().over_time(|t| 2.0 + t)),
+        &flagged,
+    );
+    matches_differences(
+        "ratio",
+        SwitchRatio::new("load", "diode").temperatures(300.0, 1000.0),
+        &flagged,
+    );
+    matches_differences("tone", ToneCalibration::new(&tone, state.grid()), &flagged);
+    matches_differences("sidereal", SiderealFilter::new(24, FilterMode::Remove), &flagged);
+    matches_differences(
+        "fourier",
+        FourierFilter::new(Axis::Time, [0.1, 0.3], FilterMode::Remove),
+        &state,
+    );
+}
+
+/// The truth must lie within 4 standard deviations, and the residuals must match the noise.
+fn check_night(fit: &serde_json::Value) {
+    for (name, latent) in crate::support::entries(&fit["latents"]) {
+        let [mean, sd, truth] = ["mean", "sd", "truth"].map(|key| number(&latent[key]));
+        assert!((mean - truth).abs() < 4.0 * sd, "{name}: {latent}");
+    }
+    assert!(
+        (number(&fit["chi2_per_dof"]) - 1.0).abs() < 4.5 * (2.0 / number(&fit["dof"])).sqrt(),
+        "{fit}"
+    );
+}
+
+#[test]
+#[ignore = "it simulates 30 million cells"]
+fn the_whole_night_is_recovered_within_its_errors() {
+    let fit = Sandbox::new().fit(&["night.toml"]);
+    check_night(&fit);
+    assert!(number(&fit["latents"]["depth"]["sd"]) < 0.1);
+}
+
+#[test]
+fn a_recorded_night_is_processed_as_a_simulated_one_is() {
+    let (sandbox, short) = (
+        Sandbox::new(),
+        ["night.toml", "--set", "grid.time.count=300", "--set", "twin.averaging.time=450 s"],
+    );
+    let call = |command: &str, more: &[&str]| {
+        let outcome = sandbox.call(&[&[command], &short[..], more].concat());
+        assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+        outcome.stdout
+    };
+    call("simulate", &["--out", "raw"]);
+    assert!(call("process", &["--out", "own"]).contains("2 x 256"));
+    call("process", &["--data", "raw/waterfall.npy", "--out", "recorded"]);
+    let [spectrum, weights, freq] =
+        ["processed", "weights", "freq"].map(|name| sandbox.npy(&format!("recorded/{name}.npy")));
+    close("spectrum", &sandbox.npy("own/processed.npy"), &spectrum, 0.0);
+    // The mean of 16 channels of the power law is within 20 mK of its value at their centre.
+    let sky = |nu: f64| {
+        2500.0 * (nu / 70e6).powf(-2.55) - 0.5 * (-0.5 * ((nu - 75e6) / 5e6).powi(2)).exp()
+    };
+    let chi2: f64 =
+        (0..512).map(|cell| weights[cell] * (spectrum[cell] - sky(freq[cell % 256])).powi(2)).sum();
+    assert!((chi2 - 512.0).abs() < 4.5 * 32.0, "{chi2}");
+
+    let filter = ["--set", "twin.filters={ along = \"freq\", low = 0, high = 0.05 }"];
+    assert!(
+        call("process", &[&filter[..], &["--out", "filtered"]].concat()).contains("no weights")
+    );
+    assert!(!sandbox.path("filtered/weights.npy").exists());
+    sandbox.refuses(&[&["run"], &short[..], &filter].concat(), &["`filters`", "without"]);
+    sandbox.refuses(&["process", "tour.toml"], &["no processing"]);
+
+    // A recording needs no model of the instrument.
+    sandbox.write("bare.toml", "[grid]\ntime = { step = \"3 s\", count = 300 }\nfreq = { from = \"50 MHz\", to = \"100 MHz\", count = 4096 }\n[twin]\naveraging = { samples = 300 }\n");
+    let outcome =
+        sandbox.call(&["process", "bare.toml", "--data", "raw/waterfall.npy", "--out", "bare"]);
+    assert!(outcome.stdout.contains("relative"), "{}", outcome.stderr);
+    assert_eq!(sandbox.npy("bare/weights.npy"), [300.0; 4096]);
 }

@@ -62,7 +62,7 @@ fn tone(settings: &Value) -> CwTone {
     })
 }
 
-fn mask(value: &Value) -> Mask {
+pub fn mask(value: &Value) -> Mask {
     let marks = array(value);
     match dims(value).len() {
         1 => Mask::per_channel(marks.values().iter().map(|&mark| mark != 0.0).collect::<Vec<_>>()),

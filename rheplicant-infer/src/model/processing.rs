@@ -77,6 +77,11 @@ impl NoiseModel {
         Ok(state.with_weights(roots.map(|root| root * root))?)
     }
 
+    /// Whether the level is known without any latent.
+    pub fn is_known(&self) -> bool {
+        !matches!(self.level, Level::Inferred(_))
+    }
+
     /// The same noise, with a level of its own in place of [a stage's](Self::of_stage).
     pub fn resolve(self, twin: &Assembly, state: &State) -> Result<Self> {
         let Level::Stage(node) = &self.level else { return Ok(self) };

@@ -9,9 +9,11 @@ mod calibration;
 mod filters;
 mod flagging;
 mod surface;
+mod tracking;
 
 pub use averaging::Averaging;
 pub use bins::Bins;
 pub use calibration::{ApplyCalibration, SwitchRatio};
 pub use filters::{FilterMode, FourierFilter, SiderealFilter};
 pub use flagging::{SurfaceFlagger, ThresholdFlagger};
+pub use tracking::ToneCalibration;

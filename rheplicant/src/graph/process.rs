@@ -16,7 +16,7 @@ pub struct Processed {
     /// The first stage that changed the data but not the weights. They mean nothing after it.
     pub unweighed: Option<String>,
     /// The twin's instrument, followed by the same processing under the recording's own flags and
-    /// weights. It predicts the processed data.
+    /// weights. It predicts the processed data. A twin with no instrument stays as it was.
     pub twin: Assembly,
 }
 
@@ -24,13 +24,15 @@ impl Assembly {
     /// Runs the processing stages on `recording`, which was taken on `state`. Flags and weights in
     /// that state count, and cells that are not finite are flagged first.
     pub fn process(&self, state: &State, recording: Array) -> Result<Processed> {
-        let (instrument, processing) = (self.instrument()?, self.part(true)?);
+        let (instrument, processing) = (self.part(false)?, self.part(true)?);
         let (shape, mut now) = (recording.shape(), state.clone());
         if !recording.values().iter().all(|value| value.is_finite()) {
             now = now
                 .mark(State::FLAGS, Mask::from_fn(shape, |t, n| !recording.at(t, n).is_finite()))?;
         }
-        if let Some(mask) = instrument.protection(state)? {
+        if let Some(mask) =
+            instrument.as_ref().map(|twin| twin.protection(state)).transpose()?.flatten()
+        {
             now = now.mark(State::PROTECTED, mask)?;
         }
         now = now.with_data(Field::per_cell(recording))?;
@@ -59,8 +61,11 @@ impl Assembly {
             })?;
             Ok(end.without_aux(State::FLAGS).with_key(start.key()))
         });
-        let twin =
-            node.map_or(Ok(instrument.clone()), |node| instrument.with(At::node(node, replay)))?;
+        let twin = match (instrument, node) {
+            (Some(instrument), Some(node)) => instrument.with(At::node(node, replay))?,
+            (Some(instrument), None) => instrument,
+            (None, _) => self.clone(),
+        };
         Ok(Processed { state: now, unweighed, twin })
     }
 

@@ -3,6 +3,7 @@
 mod antenna;
 mod entry;
 mod form;
+mod processing;
 mod receiver;
 mod reflection;
 mod sky;
@@ -29,7 +30,7 @@ const LOADS: &str = "cal_loads";
 
 /// Every stock operator, in the order of the signal path. A node's first form is its default.
 pub fn forms() -> impl Iterator<Item = &'static Form> + Clone {
-    [sky::FORMS, antenna::FORMS, receiver::FORMS].into_iter().flatten()
+    [sky::FORMS, antenna::FORMS, receiver::FORMS, processing::FORMS].into_iter().flatten()
 }
 
 /// The unit of a parameter or setting, by its name. A name has one unit wherever it is used.
