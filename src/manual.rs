@@ -18,4 +18,6 @@ pages! {
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",
     results: "../docs/results.md",
+    gpu: "../docs/gpu.md",
+    processing: "../docs/processing.md",
 }

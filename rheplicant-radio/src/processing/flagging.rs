@@ -2,11 +2,12 @@
 //! protected cell is flagged for nothing else. None can be differentiated.
 
 use burn::module::Module;
-use rayon::prelude::*;
+
 use rheplicant::{Error, Mask, Operator, Result, Shape, State};
 
 use super::bins::{Groups, flag_non_finite};
 use super::surface::Residuals;
+use super::windows::Windows;
 
 const MAX_DEGREE: usize = 30;
 const MAX_ITERATIONS: usize = 15;
@@ -100,7 +101,7 @@ impl SurfaceFlagger {
             .try_for_each(|side| side.map(drop))
     }
 
-    fn find(&self, surface: &mut Residuals) {
+    fn find(&self, surface: &mut Residuals, windows: &mut Windows) {
         let cells = surface.flags.len() as f64;
         for _ in 0..MAX_ITERATIONS {
             let changed = surface.refit(self.threshold) as f64;
@@ -110,10 +111,10 @@ impl SurfaceFlagger {
                 break;
             }
         }
-        self.boxes.iter().for_each(|&shape| flag_boxes(surface, shape, self.threshold));
-        let longest = self.longest_run.min(surface.width.max(surface.flags.len() / surface.width));
+        self.boxes.iter().for_each(|&shape| windows.flag_boxes(surface, shape, self.threshold));
+        let longest = self.longest_run.min(surface.shape()[0].max(surface.width));
         for level in 1..=longest.ilog2() {
-            flag_runs(surface, 1 << level, self.threshold / 1.5f64.powi(level as i32));
+            windows.flag_runs(surface, 1 << level, self.threshold / 1.5f64.powi(level as i32));
         }
     }
 }
@@ -123,13 +124,13 @@ impl Operator for SurfaceFlagger {
         self.check()?;
         let (state, shape) = (flag_non_finite(state)?, state.grid().shape());
         let (weight, protected) = (state.weigher(), is_marked(&state, State::PROTECTED));
-        let mut rows = vec![Vec::new(); shape[0]];
+        let (mut rows, mut windows) = (vec![Vec::new(); shape[0]], Windows::default());
         for samples in Groups::by(&state, |_| 0, false).samples {
             let data = state.data()?.expand(shape).rows(&samples).to_array()?;
             let mut surface = Residuals::new(data, &samples, self.degrees, |t, n| {
                 weight(t, n) == 0.0 || protected(t, n)
             })?;
-            self.find(&mut surface);
+            self.find(&mut surface, &mut windows);
             samples
                 .iter()
                 .zip(surface.flags.chunks(shape[1]))
@@ -144,86 +145,5 @@ impl Operator for SurfaceFlagger {
 
     fn keeps_fractional_noise(&self) -> bool {
         true
-    }
-}
-
-/// For each cell, the sum of `term` over the window along `axis` that starts `lead` cells before it
-/// and is `len` long, as far as the window lies on the grid.
-fn window_sums(
-    shape: Shape,
-    axis: usize,
-    lead: usize,
-    len: usize,
-    term: impl Fn(usize) -> f64 + Sync,
-) -> Vec<f64> {
-    let ([height, width], mut sums) = (shape, vec![0.0; shape[0] * shape[1]]);
-    // What enters the window, and what leaves it, as it moves to `at`.
-    let ends = |at: usize| {
-        [Some(at + len - lead - 1).filter(|&at| at < shape[axis]), at.checked_sub(lead + 1)]
-    };
-    let head = (len - lead - 1).min(shape[axis]);
-    if axis == 1 {
-        sums.par_chunks_mut(width).enumerate().for_each(|(t, sums)| {
-            let mut sum: f64 = (0..head).map(|n| term(t * width + n)).sum();
-            for (n, out) in sums.iter_mut().enumerate() {
-                let [enters, leaves] = ends(n).map(|n| n.map_or(0.0, |n| term(t * width + n)));
-                sum += enters - leaves;
-                *out = sum;
-            }
-        });
-        return sums;
-    }
-    let mut running = vec![0.0; width];
-    let add = |row: Option<usize>, sign: f64, running: &mut [f64]| {
-        row.iter().for_each(|t| {
-            running.iter_mut().enumerate().for_each(|(n, sum)| *sum += sign * term(t * width + n))
-        });
-    };
-    (0..head).for_each(|t| add(Some(t), 1.0, &mut running));
-    for t in 0..height {
-        ends(t).into_iter().zip([1.0, -1.0]).for_each(|(row, sign)| add(row, sign, &mut running));
-        sums[t * width..][..width].copy_from_slice(&running);
-    }
-    sums
-}
-
-/// Flags each box whose mean over its good cells is more than `threshold` of such means' widths.
-fn flag_boxes(surface: &mut Residuals, sides: Shape, threshold: f64) {
-    let shape = [surface.flags.len() / surface.width, surface.width];
-    let sides = [0, 1].map(|axis| sides[axis].min(shape[axis]));
-    let sum = |leads: Shape, term: &(dyn Fn(usize) -> f64 + Sync)| {
-        let rows = window_sums(shape, 1, leads[1], sides[1], term);
-        window_sums(shape, 0, leads[0], sides[0], |cell| rows[cell])
-    };
-    let (leads, good) = (sides.map(|side| side / 2), |cell: usize| f64::from(!surface.flags[cell]));
-    // Over the root of the count, so that a box at an edge or among flags has the same width.
-    let mut scores = sum(leads, &|cell| good(cell) * surface.values[cell]);
-    scores
-        .iter_mut()
-        .zip(sum(leads, &good))
-        .for_each(|(score, count)| *score /= count.max(1.0).sqrt());
-    let limit = threshold * surface.robust_width(&scores);
-    let hits = sum([0, 1].map(|axis| sides[axis] - 1 - leads[axis]), &|cell| {
-        good(cell) * f64::from(scores[cell] > limit)
-    });
-    surface.flags.iter_mut().zip(hits).for_each(|(flag, hits)| *flag |= hits > 0.5);
-}
-
-/// Flags each run of `len` cells, along either axis, whose good cells have a mean beyond `threshold`
-/// widths. Runs that are too low count too, or the noise that is left would be biased.
-fn flag_runs(surface: &mut Residuals, len: usize, threshold: f64) {
-    let (shape, limit) =
-        ([surface.flags.len() / surface.width, surface.width], threshold * surface.sigma);
-    for axis in (0..2).filter(|&axis| len <= shape[axis]) {
-        let good = |cell: usize| f64::from(!surface.flags[cell]);
-        let mut hits = window_sums(shape, axis, 0, len, |cell| good(cell) * surface.values[cell]);
-        for (cell, (hit, count)) in
-            hits.iter_mut().zip(window_sums(shape, axis, 0, len, good)).enumerate()
-        {
-            let is_whole = [cell / shape[1], cell % shape[1]][axis] + len <= shape[axis];
-            *hit = f64::from(is_whole && count > 0.5 && hit.abs() > limit * count);
-        }
-        let covered = window_sums(shape, axis, len - 1, len, |cell| hits[cell]);
-        surface.flags.iter_mut().zip(covered).for_each(|(flag, hits)| *flag |= hits > 0.5);
     }
 }

@@ -10,6 +10,7 @@ mod filters;
 mod flagging;
 mod surface;
 mod tracking;
+mod windows;
 
 pub use averaging::Averaging;
 pub use bins::Bins;

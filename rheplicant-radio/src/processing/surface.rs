@@ -3,7 +3,7 @@
 use faer::linalg::solvers::Solve;
 use faer::{Mat, MatRef, Side};
 use rayon::prelude::*;
-use rheplicant::{Array, Basis, Result};
+use rheplicant::{Array, Basis, Result, Shape};
 
 /// The most values behind a robust width. That leaves it an error of 0.1%.
 const MAX_SAMPLE: usize = 1 << 20;
@@ -53,6 +53,10 @@ impl Residuals {
             values,
             flags,
         })
+    }
+
+    pub fn shape(&self) -> Shape {
+        [self.flags.len() / self.width, self.width]
     }
 
     /// Fits a surface to what is not flagged and takes it off. Then flags what lies over `threshold`
