@@ -10,6 +10,7 @@ macro_rules! pages {
 
 pages! {
     readme: "../README.md",
+    data_files: "../docs/data-files.md",
     tour: "../docs/tour.md",
     writing_operators: "../docs/writing-operators.md",
     operators: "../docs/operators.md",

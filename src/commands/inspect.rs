@@ -85,7 +85,7 @@ fn experiment(path: &Path) -> Result<Value> {
 fn outline(facts: &Value, depth: usize, text: &mut String) {
     let entries: Vec<_> = match facts {
         Value::Object(entries) => entries.iter().map(|(key, v)| (format!("{key}:"), v)).collect(),
-        Value::Array(items) => items.iter().map(|item| ("-".into(), item)).collect(),
+        Value::Array(items) => (1..).zip(items).map(|(n, item)| (format!("{n}."), item)).collect(),
         _ => Vec::new(),
     };
     let is_prose = |item: &Value| item.as_str().is_some_and(|text| text.contains(' '));

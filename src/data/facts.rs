@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rayon::prelude::*;
 use rheplicant_radio::{Complex64, Observation, RhinoFile, RhinoOptions, Touchstone};
 use rust_hdf5::H5File;
 use serde_json::{Value, json};
@@ -13,13 +14,20 @@ use crate::failure::{Failure, Result};
 /// For results in JSON and for weights.
 const MAX_BYTES: u64 = 256 << 20;
 
-/// The count, least, greatest and mean of the finite values.
+/// The least, greatest and mean of the finite values, and how many others there are.
 fn extent(values: &[f64]) -> Value {
-    let finite = values.iter().filter(|value| value.is_finite());
-    let (count, low, high, sum) =
-        finite.fold((0usize, f64::MAX, f64::MIN, 0.0), |(n, low, high, sum), &v| {
-            (n + 1, if v < low { v } else { low }, if v > high { v } else { high }, sum + v)
-        });
+    type Tally = (usize, f64, f64, f64);
+    const NONE: Tally = (0, f64::MAX, f64::MIN, 0.0);
+    let join = |a: Tally, b: Tally| {
+        let (low, high) = (if b.1 < a.1 { b.1 } else { a.1 }, if b.2 > a.2 { b.2 } else { a.2 });
+        (a.0 + b.0, low, high, a.3 + b.3)
+    };
+    let tally = |part: &[f64]| {
+        part.iter().filter(|v| v.is_finite()).fold(NONE, |all, &v| join(all, (1, v, v, v)))
+    };
+    // Fixed parts, joined in order, give one mean for any number of threads.
+    let parts: Vec<_> = values.par_chunks(1 << 16).map(tally).collect();
+    let (count, low, high, sum) = parts.into_iter().fold(NONE, join);
     let [low, high, mean] = [low, high, sum / count as f64].map(|v| (count > 0).then_some(v));
     json!({ "min": low, "max": high, "mean": mean, "not_finite": values.len() - count })
 }

@@ -71,7 +71,8 @@ impl Kind {
 
 fn is_touchstone(line: &str) -> bool {
     let line = line.trim_start_matches('\u{FEFF}').trim().to_ascii_uppercase();
-    let has = |options: &[&str]| line.split([' ', '\t', '#']).any(|word| options.contains(&word));
+    let options: Vec<_> = line.strip_prefix('#').unwrap_or_default().split_whitespace().collect();
     let sets = [&["HZ", "KHZ", "MHZ", "GHZ"][..], &["S", "Y", "Z"], &["RI", "MA", "DB"]];
-    line.starts_with("[VERSION]") || (line.starts_with('#') && sets.into_iter().all(has))
+    let is_given = |set: &&[&str]| options.iter().take(3).any(|word| set.contains(word));
+    line.starts_with("[VERSION]") || sets.iter().all(is_given)
 }

@@ -35,9 +35,11 @@ impl Survey {
             let cells = split(line, separator);
             has_content(line) && cells.len() > width / 2 && cells.iter().any(|c| is_number(c))
         };
-        let (first_line, first) =
-            lines(&text).find(|(_, line)| is_data(line)).unwrap_or((last_line, last));
-        let width = split(first, separator).len();
+        let mut data = lines(&text).filter(|(_, line)| is_data(line));
+        let (first_line, first) = data.next().unwrap_or((last_line, last));
+        // The first row may carry notes after its numbers.
+        let (usual_line, usual) = data.next().unwrap_or((first_line, first));
+        let width = split(usual, separator).len().min(split(first, separator).len());
         let above = lines(&text).take_while(|&(line, _)| line < first_line);
         let headings = above
             .map(|(_, line)| table::headings(line.trim_start_matches(['#', '%', '!']), separator))
@@ -48,7 +50,7 @@ impl Survey {
             .last()
             .unwrap_or_default();
 
-        let rows = || lines(&text).filter(|&(line, text)| line >= first_line && has_content(text));
+        let rows = || lines(&text).filter(|&(line, text)| line >= first_line && is_row(text));
         let cells = rows().flat_map(|(_, row)| split(row, separator));
         let decimal_comma = separator != ',' && table::has_decimal_comma(cells);
         let extent = |at| Extent {
@@ -59,7 +61,10 @@ impl Survey {
         let mut survey = Self { rows: 0, columns: (0..width).map(extent).collect() };
         for (line, row) in rows() {
             let cells = split(row, separator);
-            table::check_width(path, line, cells.len(), first_line, width)?;
+            if line > first_line {
+                let model = if line > usual_line { usual_line } else { first_line };
+                table::check_width(path, line, cells.len(), model, width)?;
+            }
             survey.rows += 1;
             for (column, cell) in survey.columns.iter_mut().zip(cells) {
                 if let Some(value) = table::number(&cell, decimal_comma).filter(|v| v.is_finite()) {

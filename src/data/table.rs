@@ -10,6 +10,9 @@ use crate::failure::{Failure, Result};
 
 /// A space stands for any run of white space.
 pub const SEPARATORS: [char; 5] = ['\t', ';', ',', '|', ' '];
+/// Cells that begin like a comment, but stand for a lost number.
+const SPREADSHEET_ERRORS: [&str; 8] =
+    ["#N/A", "#VALUE!", "#DIV/0!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"];
 /// How far down a header is looked for.
 const MAX_PREAMBLE: usize = 1000;
 
@@ -349,7 +352,9 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 pub fn has_content(line: &str) -> bool {
-    !line.trim_start().starts_with(['#', '%', '!'])
+    let start = line.trim_start();
+    let is_error = || SPREADSHEET_ERRORS.iter().any(|error| start.starts_with(error));
+    (!start.starts_with(['#', '%', '!']) || is_error())
         && line
             .chars()
             .any(|c| !c.is_whitespace() && !SEPARATORS.contains(&c) && !"\"\x1a".contains(c))

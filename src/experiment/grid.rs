@@ -4,6 +4,7 @@ use rheplicant::{Array, Axis, Dimension, Grid, Label, State, Switch, linspace};
 use rheplicant_radio::{ANTENNA, Observation};
 
 use super::document::{Item, Value};
+use super::values::LOWEST_BARE_FREQUENCY;
 use crate::data::{Recording, read_array};
 use crate::failure::{Failure, Result};
 
@@ -100,8 +101,23 @@ fn axis(item: &Item, unit: Dimension) -> Result<Vec<f64>> {
     let Value::Table(_) = item.value else { return item.list(Some(unit)) };
     if let Some(file) = item.get("file") {
         item.keys(&["file", "column"])?;
-        return Ok(read_array(&file.file()?, item.optional("column", Item::text)?, Some(unit))?
-            .into_values());
+        let column = item.optional("column", Item::text)?;
+        let values = read_array(&file.file()?, column, Some(unit))?;
+        let [rows, columns] = values.shape();
+        if rows.min(columns) > 1 {
+            return Err(file.error(format!(
+                "it holds {rows} x {columns} values, but an axis is one list; name a `column`, or \
+                 write decimal points if its commas mark decimals"
+            )));
+        }
+        let is_low = values.values().iter().all(|value| value.abs() < LOWEST_BARE_FREQUENCY);
+        if unit == Dimension::Frequency && column.is_none() && is_low {
+            return Err(file.error(
+                "these frequencies are too low for hertz; convert them, or add a heading such as \
+                 `freq [MHz]` and name it as the `column`",
+            ));
+        }
+        return Ok(values.into_values());
     }
     item.keys(&["from", "to", "step", "count", "file"])?;
     let quantity = |key| item.optional(key, |entry| entry.quantity(Some(unit)));

@@ -8,7 +8,7 @@ use crate::data::read_array;
 use crate::failure::Result;
 
 /// A frequency this low without a unit was almost surely meant in MHz.
-const LOWEST_BARE_FREQUENCY: f64 = 1e4;
+pub const LOWEST_BARE_FREQUENCY: f64 = 1e4;
 
 /// Why `formula` cannot be a quantity of this kind, if it is a constant that cannot.
 pub fn unit_problem(formula: &Expr, wanted: Option<Dimension>) -> Option<String> {

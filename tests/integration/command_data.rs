@@ -52,7 +52,8 @@ fn every_usual_spelling_of_a_table_gives_one_answer() {
 #[test]
 fn a_bad_table_is_refused_by_line() {
     let sandbox = sandbox();
-    let cases: [(&str, &[&str]); 10] = [
+    let cases: [(&str, &[&str]); 11] = [
+        ("freq [MHz],value\n60,1\n#N/A,2\n", &["data.csv:3:", "`#N/A`"]),
         ("freq [MHz],value\n60,1\n\n70,NaN\n", &["data.csv:4:", "`NaN`", "flag the row"]),
         ("freq [MHz],value,weight\n60,1,1\n70,2\n", &["data.csv:3:", "2 cells"]),
         ("freq [MHz],value\n60,1\n70,2,5\n", &["data.csv:3:", "3 cells"]),
@@ -155,6 +156,15 @@ fn a_waterfall_is_the_same_as_an_array_a_matrix_or_a_long_table() {
         &["run", "tour.toml", "--data", "spoilt.npy"],
         &["spoilt.npy", "NaN at sample 1, channel 3", "flag it"],
     );
+}
+
+#[test]
+fn an_axis_file_with_decimal_commas_or_in_megahertz_is_refused() {
+    let sandbox = Sandbox::new();
+    for (axis, cause) in [("60000000,5\n70000000,5\n", "mark decimals"), ("60\n70\n", "hertz")] {
+        sandbox.write("axis.txt", axis);
+        sandbox.refuses(&["check", "tour.toml", "--set", "grid.freq={file='axis.txt'}"], &[cause]);
+    }
 }
 
 #[test]

@@ -46,6 +46,10 @@ fn inspect_names_the_columns_of_a_table_that_no_experiment_explains() {
         json!({ "heading": "Tsky [K]", "numbers": 1, "range": [1.5, 1.5] })
     );
     assert!(text(&facts["notices"][0]).contains("`freq`"));
+    sandbox.write("dump.txt", "BEGIN\n60 1 // first\n70 2\n80 3\nEND\n");
+    assert_eq!(inspect(&sandbox, "dump.txt")["columns"][1]["range"], json!([1.0, 3.0]));
+    sandbox.write("dump.txt", "60 1 5\n70 2 5\n80 3\n");
+    sandbox.refuses(&["inspect", "dump.txt"], &["dump.txt:3:", "2 values"]);
     sandbox.write("sky.csv", "freq [MHz],value\n60,1\n70,2\n");
     assert_eq!(inspect(&sandbox, "sky.csv")["as_data"]["band_hz"], json!([60e6, 70e6]));
 }

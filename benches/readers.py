@@ -1,0 +1,102 @@
+"""Time `rheplicant inspect` on large instrument files, beside the Python readers.
+
+    python benches/readers.py target/release/rheplicant
+
+Ours is the whole command, start-up and statistics included. A peer's is the call alone, and
+its memory is what the call adds to the interpreter's peak.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+REPEATS = 7
+
+SWEEP = """
+import numpy as np
+rows = np.random.default_rng(1).uniform(-0.7, 0.7, (200_001, 9))
+rows[:, 0] = np.linspace(40e6, 200e6, len(rows))
+np.savetxt(path, rows, fmt="%.12e", header="Hz S RI R 50")
+"""
+
+NIGHT = """
+import h5py, numpy as np
+time = 1.75e9 + 3.0 * np.arange(7200)
+with h5py.File(path, "w") as f:
+    power = np.random.default_rng(1).uniform(1, 2, (7200, 4096))
+    f.create_dataset("sdr/sdr_waterfall", data=power.astype("{dtype}"), {storage})
+    f["sdr/sdr_freqs"] = np.linspace(60, 85, 4096)
+    f["sdr/sdr_times"] = time
+    f["switches/switch_times"] = time[1::10]
+    f["switches/switch_states"] = np.array(["antenna", "load"] * 360, dtype="S")
+"""
+
+TOUCHSTONE_PEERS = {
+    "scikit-rf": ("from skrf.io import Touchstone", "Touchstone(path)"),
+    "Python rheplicant": ("import rheplicant.radio as r", "r.read_touchstone(path)"),
+}
+NIGHT_PEERS = {
+    "h5py, waterfall only": (
+        "import h5py",
+        "h5py.File(path)['sdr/sdr_waterfall'].astype('f8')[:]",
+    ),
+    "Python rheplicant": (
+        "import rheplicant.radio as r",
+        "r.read_rhino_observation(path, freq_unit='MHz')",
+    ),
+}
+FILES = [
+    ("sweep.s2p", SWEEP, TOUCHSTONE_PEERS),
+    ("float64.hdf5", NIGHT.format(dtype="f8", storage=""), NIGHT_PEERS),
+    ("float32.hdf5", NIGHT.format(dtype="f4", storage=""), NIGHT_PEERS),
+    ("gzip.hdf5", NIGHT.format(dtype="f4", storage="compression=1, shuffle=True"), NIGHT_PEERS),
+]
+
+TIMED = """
+import resource, time
+{setup}
+peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+before, start = peak(), time.perf_counter()
+{call}
+print(time.perf_counter() - start, peak() - before)
+"""
+
+
+def python(code: str, path: Path) -> str:
+    script = f"path = {str(path)!r}\n{code}"
+    return subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def ours(command: str, path: Path) -> list[float]:
+    """Seconds, and peak memory in KiB."""
+    start = time.perf_counter()
+    child = subprocess.Popen([command, "inspect", path], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{command} could not read {path}")
+    return [time.perf_counter() - start, usage.ru_maxrss]
+
+
+def report(path: Path, reader: str, runs: list[list[float]]) -> None:
+    seconds, memory = (statistics.median(column) for column in zip(*runs, strict=True))
+    print(f"{path.name:14}{reader:24}{seconds * 1e3:7.0f} ms{memory / 1024:6.0f} MiB")
+
+
+def main(command: str) -> None:
+    for name, write, peers in FILES:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, name)
+            python(write, path)
+            report(path, "rheplicant inspect", [ours(command, path) for _ in range(REPEATS)])
+            for peer, (setup, call) in peers.items():
+                code = TIMED.format(setup=setup, call=call)
+                runs = [python(code, path).split() for _ in range(REPEATS)]
+                report(path, peer, [[float(word) for word in run] for run in runs])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
