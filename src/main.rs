@@ -38,6 +38,8 @@ enum Command {
     Train(commands::Train),
     /// Validate an experiment, and say how it would be fitted
     Check(commands::Check),
+    /// List the stock operators, with their keys and units
+    Operators(commands::Operators),
     /// Say what an input or result file holds
     Inspect(commands::Inspect),
 }
@@ -50,6 +52,7 @@ fn main() -> ExitCode {
         Command::Forecast(command) => command.execute(),
         Command::Train(command) => command.execute(),
         Command::Check(command) => command.execute(),
+        Command::Operators(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
     };
     result.unwrap_or_else(|failure| {

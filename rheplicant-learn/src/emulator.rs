@@ -42,11 +42,11 @@ pub struct Emulation {
 impl Default for Emulation {
     fn default() -> Self {
         Self {
-            simulations: 4000,
+            simulations: 10_000,
             architecture: Architecture { width: 48, depth: 3, ..Architecture::default() },
             training: Training {
-                steps: 20_000,
-                rate: 5e-3,
+                steps: 60_000,
+                rate: 3e-3,
                 batch: Some(64),
                 check_every: 200,
                 ..Training::default()
@@ -155,10 +155,8 @@ impl Emulation {
         let (stage, state) = (stage.clone(), state.clone());
         require_source(&state, "an emulator")?;
         let function = Function::new(ports, &self.execution, move |row, device| {
-            let part = |site: &Site| {
-                (site.name.clone(), row[0].clone().narrow(1, site.range.start, site.range.len()))
-            };
-            let bound = stage.bind(device, &sites.iter().map(part).collect())?;
+            let paths = sites.iter().map(|site| site.name.clone());
+            let bound = stage.bind(device, &paths.zip(Site::split(&row[0], &sites)).collect())?;
             Ok(vec![bound.forward(&state.for_engine(device))?.data()?.tensor()])
         });
         Ok(function.map_err(|error| match error.cause() {
@@ -303,7 +301,7 @@ impl Operator for Emulator {
                 inputs.push(range.unit_inside(name, &values.element(index), state)?.tensor());
             }
         }
-        let output = Field::from(network.frozen(state.device()).forward(Tensor::cat(inputs, 1)));
+        let output = Field::from(network.forward_frozen(Tensor::cat(inputs, 1)));
         let [mean, sd] = [&domain.output.mean, &domain.output.sd].map(|v| Array::row(&v[..]));
         state.with_data(
             (output * Field::from(sd) + Field::from(mean)).tensor().reshape(domain.shape),
