@@ -267,7 +267,7 @@ fn an_experiment_takes_a_reflection_from_a_file_at_50_ohms() {
         ("{file='narrow.s1p'}", &["gamma_rec", "60 to 80 MHz"][..]),
         ("{file='loud.s1p'}", &["at most 1.1"]),
         ("{file='lna.s2p'}", &["did not measure"]),
-        ("{file='lna.s1p',end='open'}", &["unknown key `end`"]),
+        ("{file='lna.s1p',end='open'}", &["exactly one of"]),
         ("{file='s/freq.npy'}", &["wrong kind"]),
     ] {
         sandbox.refuses(
