@@ -1,5 +1,6 @@
 //! The `rheplicant` command: simulates and fits the twin that an experiment file describes.
 
+mod calibration;
 mod commands;
 mod data;
 mod experiment;

@@ -17,5 +17,6 @@ pages! {
     modules: "../docs/modules.md",
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",
+    calibration: "../docs/calibration.md",
     results: "../docs/results.md",
 }

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use rheplicant::Theme;
 use rheplicant_infer::Model;
 
-use super::{Fitting, Input};
+use super::{Fitting, Input, calibrate};
 use crate::experiment::Experiment;
 use crate::failure::Result;
 use crate::output::say;
@@ -34,6 +34,9 @@ enum Format {
 
 impl Check {
     pub fn execute(self) -> Result<ExitCode> {
+        if let Some(night) = calibrate::night(&self.input, &self.fitting)? {
+            return calibrate::check(night, self.draw.is_some());
+        }
         let experiment = self.fitting.load(&self.input)?;
         let drawing = experiment.twin.draw().theme(self.theme);
         match self.draw {

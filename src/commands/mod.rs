@@ -1,5 +1,6 @@
 //! The subcommands, and the options they share.
 
+mod calibrate;
 mod check;
 mod forecast;
 mod new;
@@ -39,7 +40,7 @@ struct Input {
 
 #[derive(Args)]
 struct Fitting {
-    /// The data to fit, in place of the file's: delimited text or .npy
+    /// The data to fit, in place of the file's: delimited text or .npy, or a calibration's folder
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// The engine, in place of the file's: auto, exact, collapsed, nuts, hmc, plan, laplace, vi,
@@ -84,13 +85,16 @@ impl Input {
     }
 
     fn load(&self, document: Item, data: Option<&Path>) -> Result<Experiment> {
-        let execution = match self.device {
+        Experiment::new(document, data, self.seed, self.execution()?)
+    }
+
+    fn execution(&self) -> Result<Execution> {
+        Ok(match self.device {
             Device::Cpu => Execution::Compiled,
             Device::Ndarray => Execution::OpByOp(device::ndarray().map_err(Failure::new)?),
             Device::Gpu => device::gpu().map_err(Failure::new)?,
             Device::GpuF32 => Execution::OpByOp(device::gpu_f32().map_err(Failure::new)?),
-        };
-        Experiment::new(document, data, self.seed, execution)
+        })
     }
 }
 

@@ -16,8 +16,16 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 7] =
-    examples!("tour", "foreground", "joint", "degenerate", "edges", "surrogate", "emulator");
+const EXAMPLES: [(&str, &str); 8] = examples!(
+    "tour",
+    "foreground",
+    "joint",
+    "degenerate",
+    "edges",
+    "edges_calibration",
+    "surrogate",
+    "emulator"
+);
 
 #[derive(Args)]
 pub struct New {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clap::Args;
 use rheplicant_infer::{Driver, Sensitivity};
 
-use super::{Fitting, Input};
+use super::{Fitting, Input, calibrate};
 use crate::experiment::Checks;
 use crate::failure::{Failure, Result};
 use crate::output::{Destination, say, write_json};
@@ -14,8 +14,13 @@ use crate::pages::{self, REPORT};
 use crate::progress::Bar;
 use crate::summary_file::summary_json;
 
-const SUMMARY: &str = "summary.json";
-const POSTERIOR: &str = "posterior.nc";
+pub(super) const SUMMARY: &str = "summary.json";
+pub(super) const POSTERIOR: &str = "posterior.nc";
+
+pub(super) fn is_result(name: &str) -> bool {
+    let others = [&Checks::FILES[..], &crate::calibration::FILES].concat();
+    [SUMMARY, POSTERIOR, REPORT].contains(&name) || others.contains(&name)
+}
 
 #[derive(Args)]
 pub struct Run {
@@ -29,12 +34,13 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<ExitCode> {
+        if let Some(night) = calibrate::night(&self.input, &self.fitting)? {
+            return calibrate::run(night, &self.input, &self.destination);
+        }
         let experiment = self.fitting.load(&self.input)?;
         let (choice, model) = (experiment.engine()?, experiment.model()?);
         let checks = experiment.checks()?;
-        let output = self.destination.open(&self.input.file, |name| {
-            [SUMMARY, POSTERIOR, REPORT].contains(&name) || Checks::FILES.contains(&name)
-        })?;
+        let output = self.destination.open(&self.input.file, is_result)?;
         // It is quick, so a refusal comes before the long part.
         let sensitivity = checks
             .prior_sensitivity

@@ -2,6 +2,8 @@
 
 mod analysis;
 mod burn_faults;
+mod calibration;
+mod calibration_command;
 mod command;
 mod command_data;
 mod compiler;
