@@ -62,8 +62,9 @@ impl Results {
         let Solution { terms: Terms { scale, waves }, evidences, .. } = &self.solution;
         let choice = match &evidences[..] {
             [best, next, ..] => format!(
-                ", chosen from {} choices by a log evidence {:.1} above the next",
-                evidences.len(),
+                ", with spares: the evidence prefers {} and {}, by {:.1} in its logarithm",
+                best.0.scale,
+                best.0.waves,
                 best.1 - next.1
             ),
             _ => String::new(),

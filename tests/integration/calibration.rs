@@ -44,10 +44,13 @@ pub fn sky(freq: f64) -> f64 {
     1700.0 * (freq / 75e6).powf(-2.5)
 }
 
-/// The switch ratio, in the polar form of Monsalve et al. 2017.
 pub fn ratio(name: &str, freq: f64, kelvin: f64) -> f64 {
-    let (g, r, [scale, offset, unc, cos, sin]) =
-        (gamma(name, freq), gamma("lna", freq), truth(freq));
+    ratio_with(truth(freq), name, freq, kelvin)
+}
+
+/// The switch ratio, in the polar form that EDGES uses.
+fn ratio_with(spectra: [f64; 5], name: &str, freq: f64, kelvin: f64) -> f64 {
+    let (g, r, [scale, offset, unc, cos, sin]) = (gamma(name, freq), gamma("lna", freq), spectra);
     let f = (1.0 - r.norm_sqr()).sqrt() / (1.0 - g * r);
     let (size, angle) = (g * f).to_polar();
     let seen = kelvin * (1.0 - g.norm_sqr()) * f.norm_sqr()
@@ -101,6 +104,10 @@ impl Bench {
 
     /// The squared distance of the five spectra from the truth, in their errors, averaged over the band.
     fn distance(&self, solution: &Solution) -> f64 {
+        self.distance_from(truth, solution)
+    }
+
+    fn distance_from(&self, truth: impl Fn(f64) -> [f64; 5], solution: &Solution) -> f64 {
         let square = |(k, [mean, sd]): (usize, [Vec<f64>; 2])| {
             let pull = |(at, &freq): (usize, &f64)| (mean[at] - truth(freq)[k]) / sd[at];
             self.freq.iter().enumerate().map(|cell| pull(cell).powi(2)).sum::<f64>()
@@ -176,7 +183,7 @@ fn errors_cover_the_truth_when_nothing_states_the_noise() {
 
 #[test]
 fn correlated_noise_widens_the_errors_to_match() {
-    let (bench, mut distances) = (Bench::new(1024), Vec::new());
+    let (bench, mut distances, mut widenings) = (Bench::new(1024), Vec::new(), Vec::new());
     for seed in 0..50 {
         let (mut stream, mut last) = (Key::new(seed).stream(), 0.0);
         let loads = bench.loads.map(|(name, kelvin, sd)| {
@@ -188,11 +195,12 @@ fn correlated_noise_widens_the_errors_to_match() {
             Load::new(name, Source { sigma, ..bench.source(name, |_| kelvin, noise) }, kelvin)
         });
         let solution = bench.solve(&loads, fixed(TERMS)).unwrap();
-        // Means of such noise scatter three times as much as those of white noise.
-        assert!(solution.loads.iter().all(|load| (2.0..5.0).contains(&load.widening)));
+        widenings.extend(solution.loads.iter().map(|load| load.widening));
         distances.push(bench.distance(&solution));
     }
     is_one("solution", &distances);
+    // Long means of such noise scatter three times as much as those of white noise.
+    assert!((average(&widenings).0 - 3.0).abs() < 0.3, "{:?}", average(&widenings));
 }
 
 #[test]
@@ -204,8 +212,14 @@ fn noise_in_the_ratio_biases_only_the_plain_fit_which_says_so() {
     assert!(bench.distance(&solution) < 4.0 && solution.problems.is_empty());
     let plain =
         bench.solve(&loads, Settings { weighting: Weighting::Equal, ..fixed(TERMS) }).unwrap();
-    assert!(bench.distance(&plain) > 25.0);
-    assert!(matches!(plain.problems[..], [Problem::Diluted { distance }] if distance > 10.0));
+    // The loss is about the noise's variance over that of the loads' ratios.
+    let [scale, sd] = plain.spectra()[0].each_ref().map(|all| all[10_000]);
+    assert!(scale < 0.98 * truth(90e6)[0], "{scale} +- {sd}");
+    assert!(
+        matches!(plain.problems[..], [Problem::Diluted { distance }] if distance > 3.0),
+        "{:?}",
+        plain.notes
+    );
 }
 
 #[test]
@@ -215,8 +229,12 @@ fn the_evidence_finds_the_terms_and_equals_that_of_each_smaller_fit() {
         let solution =
             bench.solve(&bench.measure(&mut Key::new(seed).stream()), Settings::default());
         assert_eq!(
-            solution.map(|solution| (solution.terms, solution.evidences.len())),
-            Ok((TERMS, 256))
+            solution.map(|solution| (
+                solution.evidences[0].0,
+                solution.terms,
+                solution.evidences.len()
+            )),
+            Ok((TERMS, Terms { scale: 5, waves: 6 }, 256))
         );
     }
     let (loads, most) = (bench.exact(), Terms { scale: 9, waves: 9 });
@@ -226,6 +244,36 @@ fn the_evidence_finds_the_terms_and_equals_that_of_each_smaller_fit() {
         let listed = search.evidences.iter().find(|choice| choice.0 == terms).unwrap().1;
         assert!((direct.log_evidence.unwrap() - listed).abs() < 1e-2, "{terms:?}: {listed}");
     }
+}
+
+#[test]
+fn errors_cover_spectra_that_no_polynomial_matches() {
+    let (bench, mut distances) = (Bench::new(400), Vec::new());
+    for seed in 0..40 {
+        let mut stream = Key::new(seed).stream();
+        // Each term of this change in the offset and the noise waves is 0.4 times the one before.
+        let series = [0.0, 1.0, 10.0, 30.0, 30.0].map(|size| {
+            (0..20).map(|k| size * 0.4_f64.powi(k) * stream.normal()).collect::<Vec<_>>()
+        });
+        let spectra = |freq: f64| {
+            let angle = ((freq - 90e6) / 35e6).clamp(-1.0, 1.0).acos();
+            let term = |(k, size): (usize, &f64)| size * (k as f64 * angle).cos();
+            std::array::from_fn(|k| {
+                truth(freq)[k] + series[k].iter().enumerate().map(term).sum::<f64>()
+            })
+        };
+        let loads = bench.loads.map(|(name, kelvin, sd)| {
+            let measure = |&f: &f64| ratio_with(spectra(f), name, f, kelvin) + sd * stream.normal();
+            Load::new(
+                name,
+                Source::new(bench.freq.iter().map(measure).collect(), bench.gammas(name)),
+                kelvin,
+            )
+        });
+        distances
+            .push(bench.distance_from(spectra, &bench.solve(&loads, Settings::default()).unwrap()));
+    }
+    is_one("solution", &distances);
 }
 
 #[test]

@@ -123,7 +123,7 @@ fn results_keep_the_contract_of_run() {
     sandbox.refuses(&args, &["--force"]);
     let page = sandbox.read("fit/report.html");
     assert!(
-        page.contains("&lt;b&gt;hot")
+        page.contains("&#60;b&#62;hot")
             && !page.contains("<b>hot")
             && sandbox.path("fit/posterior.nc").exists()
     );
@@ -293,9 +293,15 @@ fn public_raw_sweeps_give_the_teams_reflections_and_solution() {
     }
     let (sandbox, folder) = (Sandbox::new(), public("edges3_2022"));
     let plain = sandbox.fit(&["edges_calibration.toml", "--data", &folder]);
-    let found = shown(&sandbox.fit(&["edges_calibration_raw.toml", "--data", &folder]));
+    let args = ["edges_calibration_raw.toml", "--data", &folder];
+    let chosen = sandbox.fit(&args);
+    // The team's seven terms leave structure in the cables.
+    let misfit = |summary: &Value| number(&summary["calibration"]["loads"]["open"]["chi2_per_dof"]);
+    assert!(misfit(&chosen) < 1.3 && misfit(&plain) > 1.7);
+    let alike = ["--set=calibration.terms=7", "--set=calibration.weighting=equal"];
+    let found = shown(&sandbox.fit(&[&args[..], &alike].concat()));
     for (name, found) in SPECTRA.into_iter().zip(found) {
         let [mean, sd] = ["mean", "sd"].map(|key| number(&plain["calibration"]["at"][name][key]));
-        assert!((found - mean).abs() < 3.0 * sd, "{name}: {found} for {mean} +- {sd}");
+        assert!((found - mean).abs() < sd, "{name}: {found} for {mean} +- {sd}");
     }
 }
