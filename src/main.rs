@@ -31,7 +31,7 @@ enum Command {
     New(commands::New),
     /// Fit the data, or a simulation when the experiment has none
     Run(commands::Run),
-    /// Write simulated waterfalls as NumPy files
+    /// Write simulated waterfalls as NumPy or RHINO files
     Simulate(commands::Simulate),
     /// Predict the error bars from the Fisher information, without fitting
     Forecast(commands::Forecast),
@@ -39,6 +39,10 @@ enum Command {
     Train(commands::Train),
     /// Validate an experiment, and say how it would be fitted
     Check(commands::Check),
+    /// List the stock operators, with their keys and units
+    Operators(commands::Operators),
+    /// Say what an input or result file holds
+    Inspect(commands::Inspect),
 }
 
 fn main() -> ExitCode {
@@ -49,6 +53,8 @@ fn main() -> ExitCode {
         Command::Forecast(command) => command.execute(),
         Command::Train(command) => command.execute(),
         Command::Check(command) => command.execute(),
+        Command::Operators(command) => command.execute(),
+        Command::Inspect(command) => command.execute(),
     };
     result.unwrap_or_else(|failure| {
         failure.report();

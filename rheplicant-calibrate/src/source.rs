@@ -129,7 +129,12 @@ impl Source {
         check("the ratio", &self.ratio, |q| q.abs() < 1e9, "a measurement, or flagged")?;
         check("sigma", sigma, |sigma| sigma > 0.0, "above zero")?;
         let sizes: Vec<_> = self.reflection.iter().map(|gamma| gamma.norm()).collect();
-        check("the reflection's magnitude", &sizes, |size| size <= MAX_REFLECTION, "at most 1.1")?;
+        check(
+            "the reflection's magnitude",
+            &sizes,
+            |size| size <= MAX_REFLECTION,
+            "at most 1.1; narrow the band",
+        )?;
         for Loss { efficiency, t_physical } in &self.losses {
             require_len("the efficiency", efficiency.len(), freq.len())?;
             check("the efficiency", efficiency, |e| e > 0.0 && e <= 1.0, "above 0 and at most 1")?;

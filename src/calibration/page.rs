@@ -29,7 +29,10 @@ impl Results {
         let [solution, loads] = self.tables();
         page = page.section("Solution").table(&rows(solution));
         for ((name, unit), [mean, sd]) in SPECTRA.into_iter().zip(UNITS).zip(&self.spectra) {
-            page = page.figure(self.banded(name, unit, mean, sd).draw()?, &format!("`{name}`."));
+            page = page.figure(
+                self.banded(name, unit, mean, sd).draw()?,
+                &format!("`{name}`, with its 90% band."),
+            );
         }
         page = page.section("Loads").table(&rows(loads));
         for load in self.solution.loads.iter().take(MAX_LOADS) {

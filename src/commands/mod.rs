@@ -3,7 +3,9 @@
 mod calibrate;
 mod check;
 mod forecast;
+mod inspect;
 mod new;
+mod operators;
 mod run;
 mod simulate;
 mod train;
@@ -15,7 +17,9 @@ use rheplicant::{Execution, device};
 
 pub use check::Check;
 pub use forecast::Forecast;
+pub use inspect::Inspect;
 pub use new::New;
+pub use operators::Operators;
 pub use run::Run;
 pub use simulate::Simulate;
 pub use train::Train;
@@ -40,7 +44,7 @@ struct Input {
 
 #[derive(Args)]
 struct Fitting {
-    /// The data to fit, in place of the file's: delimited text or .npy, or a calibration's folder
+    /// The data to fit, in place of the file's: text, .npy, a RHINO recording or a calibration's folder
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// The engine, in place of the file's: auto, exact, collapsed, nuts, hmc, plan, laplace, vi,
@@ -85,6 +89,9 @@ impl Input {
     }
 
     fn load(&self, document: Item, data: Option<&Path>) -> Result<Experiment> {
+        if let Some(section) = document.get(crate::calibration::SECTION) {
+            return Err(section.error("only `run` and `check` take a calibration"));
+        }
         Experiment::new(document, data, self.seed, self.execution()?)
     }
 

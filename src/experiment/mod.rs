@@ -9,6 +9,8 @@ mod latents;
 mod locate;
 mod noise;
 mod order;
+mod reflection_file;
+mod rhino;
 mod train;
 mod twin;
 mod values;
@@ -22,6 +24,7 @@ pub use checks::Checks;
 pub use document::Item;
 use engine::Choice;
 pub use train::Lesson;
+pub use twin::{Form, Key as FormKey, forms};
 
 use crate::data::{Column, Recording, Request, Role};
 use crate::failure::Result;
@@ -44,24 +47,35 @@ pub fn data_file(document: &Item) -> Result<Option<PathBuf>> {
 
 impl Experiment {
     pub fn new(
-        document: Item,
+        mut document: Item,
         data: Option<&Path>,
         seed: Option<u64>,
         execution: Execution,
     ) -> Result<Self> {
-        document.keys(&["seed", "grid", "twin", "data", "latents", "fit", "checks", "train"])?;
+        document.keys(&[
+            "seed",
+            "grid",
+            "environment",
+            "twin",
+            "data",
+            "latents",
+            "fit",
+            "checks",
+            "train",
+        ])?;
         document.optional("fit", |fit| fit.keys(engine::KEYS))?;
         document.optional("train", |train| train.keys(train::KEYS))?;
         let seed = seed.or(document.optional("seed", Item::whole)?).unwrap_or(0);
         let request = document.optional("data", request)?.unwrap_or_default();
         let recording = data.map(|path| Recording::read(path, &request)).transpose()?;
-        let state = grid::state(&document, recording.as_ref())?;
+        let state = twin::environment(&document, grid::state(&document, recording.as_ref())?)?;
         let recording = recording
             .map(|recording| recording.fitted_to(state.grid().shape(), &request))
             .transpose()?;
         if let Some(recording) = &recording {
             order::check(&document, recording)?;
         }
+        rhino::fill_thermistors(&mut document, recording.as_ref())?;
         let (flags, weights) = request.side_files(state.grid().shape())?;
         let twin = twin::twin(document.require("twin")?, state.grid())?;
         Ok(Self { document, seed, state, twin, recording, flags, weights, execution })
@@ -189,7 +203,7 @@ impl Experiment {
 
 /// The `[data]` section: how to read a data file.
 fn request(section: &Item) -> Result<Request> {
-    section.keys(&["file", "columns", "units", "flags", "weights"])?;
+    section.keys(&["file", "columns", "units", "flags", "weights", "rhino"])?;
     let columns = section.optional("columns", |columns| columns.keys(&Role::ALL.map(Role::key)))?;
     let with_units: Vec<_> =
         Role::ALL.into_iter().filter(|role| role.dimension().is_some()).map(Role::key).collect();
@@ -219,5 +233,6 @@ fn request(section: &Item) -> Result<Request> {
         columns,
         flags: section.optional("flags", Item::file)?,
         weights: section.optional("weights", Item::file)?,
+        rhino: section.optional("rhino", rhino::request)?,
     })
 }

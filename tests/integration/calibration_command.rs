@@ -61,6 +61,7 @@ fn night(seed: u64) -> Sandbox {
     for name in ["edges_calibration.toml", "edges_calibration_raw.toml"] {
         let text = sandbox.read(name).replace("306.5 K", "288 K").replace("393.22 K", "371.5 K");
         let text = text.replace("\"50 MHz\"", "\"55 MHz\"").replace("190 MHz", "125 MHz");
+        let text = text.replace("\"0.3 K\"", "0");
         let (loads, antenna) = text.split_once("[calibration.antenna]").unwrap();
         let antenna = antenna.replace("open.", "ant.").replace("6, im = 7", "12, im = 13");
         sandbox.write(name, format!("{loads}[calibration.antenna]{antenna}"));
@@ -178,6 +179,7 @@ fn bad_measurements_are_refused_by_place() {
     };
     sandbox.refuses(&["run", "edges_calibration.toml"], &["spamb.txt", "--data"]);
     sandbox.refuses(&["run", "edges_calibration.toml", "--data", "tour.toml"], &["not a folder"]);
+    sandbox.refuses(&["simulate", "edges_calibration.toml"], &["`run` and `check`"]);
     refuses("", &["term=3"], &["term", "terms"]);
     refuses("", &["terms=1000"], &["between 1 and 48"]);
     refuses("", &["receiver.re=14"], &["s11_modelled.txt", "no column 14"]);
