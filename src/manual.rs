@@ -18,6 +18,7 @@ pages! {
     modules: "../docs/modules.md",
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",
+    calibration: "../docs/calibration.md",
     results: "../docs/results.md",
     gpu: "../docs/gpu.md",
     processing: "../docs/processing.md",

@@ -1,5 +1,6 @@
 //! The subcommands, and the options they share.
 
+mod calibrate;
 mod check;
 mod forecast;
 mod inspect;
@@ -45,7 +46,7 @@ struct Input {
 
 #[derive(Args)]
 struct Fitting {
-    /// The data to fit, in place of the file's: delimited text, .npy or a RHINO recording
+    /// The data to fit, in place of the file's: text, .npy, a RHINO recording or a calibration's folder
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// The engine, in place of the file's: auto, exact, collapsed, nuts, hmc, plan, laplace, vi,
@@ -90,13 +91,19 @@ impl Input {
     }
 
     fn load(&self, document: Item, data: Option<&Path>) -> Result<Experiment> {
-        let execution = match self.device {
+        if let Some(section) = document.get(crate::calibration::SECTION) {
+            return Err(section.error("only `run` and `check` take a calibration"));
+        }
+        Experiment::new(document, data, self.seed, self.execution()?)
+    }
+
+    fn execution(&self) -> Result<Execution> {
+        Ok(match self.device {
             Device::Cpu => Execution::Compiled,
             Device::Ndarray => Execution::OpByOp(device::ndarray().map_err(Failure::new)?),
             Device::Gpu => device::gpu().map_err(Failure::new)?,
             Device::GpuF32 => Execution::OpByOp(device::gpu_f32().map_err(Failure::new)?),
-        };
-        Experiment::new(document, data, self.seed, execution)
+        })
     }
 }
 

@@ -16,13 +16,14 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 8] = examples!(
+const EXAMPLES: [(&str, &str); 9] = examples!(
     "tour",
     "foreground",
     "joint",
     "degenerate",
     "edges",
     "night",
+    "edges_calibration",
     "surrogate",
     "emulator"
 );
