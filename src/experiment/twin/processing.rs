@@ -78,8 +78,8 @@ pub(super) const FORMS: &[Form] = &[
         node: "flagging",
         model: "threshold",
         about: "flags the cells above a level",
-        keys: &[Key::setting("level", "in the units of d")],
-        read: |e| Ok(ThresholdFlagger::new(e.number("level")?).erase()),
+        keys: &[Key::setting("above", "a level, in the units of d")],
+        read: |e| Ok(ThresholdFlagger::new(e.number("above")?).erase()),
     },
     Form {
         node: "averaging",
