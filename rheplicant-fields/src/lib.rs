@@ -1,0 +1,1 @@
+//! Priors for whole fields, and latent Gaussian models.

@@ -1,0 +1,1 @@
+//! Gaussian processes, alone or as priors in a twin.

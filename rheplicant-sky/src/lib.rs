@@ -1,0 +1,1 @@
+//! Skies seen through beams: spherical harmonics, projectors, and map and beam files.
