@@ -57,6 +57,7 @@ pub fn summary_json(
         "dof": summary.fit.map(|fit| fit.dof),
         "chi2_per_dof": summary.fit.map(|fit| fit.chi2 / fit.dof as f64),
         "log_evidence": summary.log_evidence,
+        "log_evidence_error": summary.log_evidence_error,
         "pareto_k": posterior.pareto_k,
         "losses": posterior.losses,
         "latents": posterior.sites().iter().zip(summary.latents.values()).map(latent).collect::<Map<_, _>>(),

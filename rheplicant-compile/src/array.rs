@@ -14,10 +14,25 @@ pub(crate) fn size(shape: Shape) -> usize {
 }
 
 /// A row-major matrix of `f64` on the host. Clones share their values.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(into = "(Shape, Vec<f64>)", try_from = "(Shape, Vec<f64>)")]
 pub struct Array {
     shape: Shape,
     values: Arc<Vec<f64>>,
+}
+
+impl From<Array> for (Shape, Vec<f64>) {
+    fn from(array: Array) -> Self {
+        (array.shape, array.into_values())
+    }
+}
+
+impl TryFrom<(Shape, Vec<f64>)> for Array {
+    type Error = Error;
+
+    fn try_from((shape, values): (Shape, Vec<f64>)) -> Result<Self, Error> {
+        Self::new(shape, values)
+    }
 }
 
 impl Array {

@@ -11,10 +11,11 @@ use crate::program::Draw;
 use crate::{Batch, Error, trace};
 
 /// The name of one stream of random numbers. Draws are a pure function of it, and equal JAX's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Key {
     words: [u32; 2],
     /// Set inside a trace, for a key that descends from an input of the program.
+    #[serde(skip)]
     traced: Option<trace::KeyHandle>,
 }
 
@@ -95,7 +96,7 @@ impl Key {
 }
 
 /// The numbers of one key, in order. It is a `rand` generator.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Stream {
     words: [u32; 2],
     counter: u64,

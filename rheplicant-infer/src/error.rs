@@ -111,6 +111,24 @@ pub enum Error {
          and others that are not; use the engine `auto`"
     )]
     NothingToCollapse,
+    #[error("the engine `{0}` needs the model of a twin; sample this target by `nuts` or `nested`")]
+    NeedsModel(&'static str),
+    #[error("this method needs a proper prior that it can draw from, and {0}")]
+    ImproperPrior(String),
+    #[error("the run was stopped before it finished")]
+    Stopped,
+    #[error(
+        "the checkpoints in {folder} cannot be continued, because {what} has changed; undo the \
+         change, or start anew in another folder"
+    )]
+    Changed { folder: String, what: &'static str },
+    #[error(
+        "cannot read the checkpoint {path}: {reason}; remove that file, and its part of the run \
+         is done again"
+    )]
+    Checkpoint { path: String, reason: String },
+    #[error("a state cannot be saved or sent: {0}")]
+    Encoding(String),
     #[error("cannot write {path}: {reason}")]
     Write { path: String, reason: String },
 }

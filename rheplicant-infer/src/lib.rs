@@ -51,7 +51,7 @@ mod variational;
 mod whitening;
 
 pub use analysis::{Covariance, Identifiability, Information, Pairs, Predictive, Sensitivity};
-pub use driver::{Driver, Progress};
+pub use driver::{Checkpoints, Driver, Keeper, Progress, Ranks};
 pub use engines::{Auto, Block, BlockEngine, Collapsed, Engine, Exact, Laplace, Plan, Route};
 pub use error::{Error, Result};
 pub use hmc::{Hmc, Length};

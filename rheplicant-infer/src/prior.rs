@@ -2,7 +2,7 @@
 //!
 //! Engines work in those coordinates: they are unbounded, of order 1, and 0 at the prior's median.
 
-use std::f64::consts::{LN_2, PI, TAU};
+use std::f64::consts::{LN_2, PI, SQRT_2, TAU};
 use std::str::FromStr;
 
 use indexmap::IndexMap;
@@ -136,6 +136,17 @@ impl Family {
             Uniform | LogUniform => ((-u).softplus() * -2.0 - u, 0.0),
         };
         varying.sum() + constant * u.shape().iter().product::<usize>() as f64
+    }
+
+    /// The standard coordinate below which the prior has the mass `level`.
+    pub fn quantile(self, level: f64) -> f64 {
+        use statrs::function::erf::{erf_inv, erfc_inv};
+        match self {
+            Normal | LogNormal => -SQRT_2 * erfc_inv(2.0 * level),
+            HalfNormal => (SQRT_2 * erf_inv(level) / HALF_NORMAL_MEDIAN).ln(),
+            Exponential => (-(-level).ln_1p() / LN_2).ln(),
+            Uniform | LogUniform => (level / (1.0 - level)).ln(),
+        }
     }
 
     /// A standard coordinate drawn from the prior.

@@ -3,7 +3,8 @@
 use rheplicant::Stream;
 
 use crate::latent::{dimension, label};
-use crate::{Error, Factor, Result, Runner, Site};
+use crate::prior::Family;
+use crate::{Error, Factor, Model, Result, Runner, Site};
 
 /// A log density over standard coordinates: unbounded, and of order 1 under the prior.
 pub trait Target: Sync {
@@ -28,6 +29,42 @@ pub trait Target: Sync {
         (0..self.dim()).map(|_| stream.normal()).collect()
     }
 
+    /// The twin's model behind this target, which engines that use its structure need.
+    fn model(&self) -> Option<&Model> {
+        None
+    }
+
+    /// Whether [`Evaluator::evaluate`] gives a gradient.
+    fn has_gradient(&self) -> bool {
+        true
+    }
+
+    /// Whether one call of [`Evaluator::log_likelihoods`] is faster than threads, as on a GPU.
+    fn prefers_batches(&self) -> bool {
+        false
+    }
+
+    /// Refuses if the density is not a likelihood times a normalised prior. By default that prior
+    /// is a standard normal.
+    fn check_prior(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Writes the point at which each coordinate has the prior quantile given in `cube`.
+    fn cube_to_point(&self, cube: &[f64], point: &mut [f64]) {
+        point.iter_mut().zip(cube).for_each(|(u, &level)| *u = Family::Normal.quantile(level));
+    }
+
+    /// The log prior of standard coordinates. It need not be fast.
+    fn log_prior(&self, point: &[f64]) -> f64 {
+        log_standard_normal(point)
+    }
+
+    /// The standard coordinates of physical values: the inverse of [`Evaluator::physical`].
+    fn standard(&self, values: &[f64]) -> Result<Vec<f64>> {
+        Ok(values.to_vec())
+    }
+
     /// Roughly the curvature that the prior gives each coordinate.
     fn prior_precision(&self) -> Vec<f64> {
         vec![1.0; self.dim()]
@@ -50,6 +87,22 @@ pub trait Evaluator: Send {
     /// rejects the point, while an error stops the run.
     fn evaluate(&mut self, point: &[f64], gradient: &mut [f64]) -> Result<f64>;
 
+    /// The log density alone.
+    fn value(&mut self, point: &[f64]) -> Result<f64> {
+        self.evaluate(point, &mut vec![0.0; point.len()])
+    }
+
+    /// The log density less the log prior, with all its constants.
+    fn log_likelihood(&mut self, point: &[f64]) -> Result<f64> {
+        Ok(self.value(point)? - log_standard_normal(point))
+    }
+
+    /// Fills `out`, which is not empty, with the log-likelihoods of points laid end to end.
+    fn log_likelihoods(&mut self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        let mut each = points.chunks(points.len() / out.len()).zip(out);
+        each.try_for_each(|(point, out)| self.log_likelihood(point).map(|value| *out = value))
+    }
+
     /// A square root of the Fisher information at `point`, without the prior, if one is affordable.
     fn curvature(&mut self, _point: &[f64]) -> Result<Option<Factor>> {
         Ok(None)
@@ -62,8 +115,27 @@ pub trait Evaluator: Send {
     }
 }
 
+impl dyn Target + '_ {
+    /// The model behind the target, which `engine` cannot do without.
+    pub fn require_model(&self, engine: &'static str) -> Result<&Model> {
+        self.model().ok_or(Error::NeedsModel(engine))
+    }
+
+    /// Refuses a model with a latent that has no prior, or whose latents the data cannot separate.
+    pub fn check_posterior(&self) -> Result<()> {
+        self.model().map_or(Ok(()), |model| {
+            model.require_priors()?;
+            model.check_identifiable().map(drop)
+        })
+    }
+}
+
+pub(crate) fn log_standard_normal(point: &[f64]) -> f64 {
+    -0.5 * (dot(point, point) + point.len() as f64 * std::f64::consts::TAU.ln())
+}
+
 /// A position with its log density and gradient.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Point {
     pub x: Vec<f64>,
     pub gradient: Vec<f64>,

@@ -118,12 +118,14 @@ fn factorises(target: &dyn Target) -> Result<bool> {
 }
 
 impl Engine for Auto {
-    fn check(&self, model: &Model) -> Result<()> {
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        let model = target.require_model("auto")?;
         crate::error::require(self.retries <= 5, "retries", self.retries, "at most 5")?;
         self.nuts.check(model)
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        let model = target.require_model("auto")?;
         let (choice, Route { mut reason, .. }) = self.choose(model)?;
         let (nuts, cg) = (self.nuts.clone(), self.cg.clone());
         let plain =

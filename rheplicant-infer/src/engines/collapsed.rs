@@ -36,12 +36,14 @@ impl Collapsed {
 }
 
 impl Engine for Collapsed {
-    fn check(&self, model: &Model) -> Result<()> {
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        let model = target.require_model("collapsed")?;
         self.0.check(model)?;
         Self::marginal(model).map(drop)
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        let model = target.require_model("collapsed")?;
         self.0.check(model)?;
         Self::marginal(model)?.sample(&self.0, 0, driver)
     }

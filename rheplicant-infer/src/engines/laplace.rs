@@ -10,9 +10,7 @@ use crate::nuts::peaks;
 use crate::optimise::{MAX_HESSIAN, Tally, white_hessian};
 use crate::posterior::check_size;
 use crate::target::{add_scaled, dot};
-use crate::{
-    Driver, Engine, Error, Evaluator, Factor, Map, Model, Posterior, Problem, Result, Target,
-};
+use crate::{Driver, Engine, Error, Evaluator, Factor, Map, Posterior, Problem, Result, Target};
 
 /// Eigenvalues of the Hessian are kept above this fraction of the largest.
 const FLOOR: f64 = 1e-12;
@@ -70,7 +68,8 @@ fn correction(evaluator: &mut dyn Evaluator, peak: &[f64], factor: &Factor) -> R
 }
 
 impl Engine for Laplace {
-    fn check(&self, model: &Model) -> Result<()> {
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        let model = target.require_model("laplace")?;
         model.require_priors()?;
         let dim = model.target().dim();
         check_size(1, self.draws, dim)?;
@@ -83,7 +82,8 @@ impl Engine for Laplace {
         self.map.check(model)
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        let model = target.require_model("laplace")?;
         self.check(model)?;
         let (target, dim) = (model.target(), model.target().dim());
         let ends = self.map.optimise(&target, &driver.child(0))?;

@@ -14,15 +14,15 @@ pub use plan::{Block, BlockEngine, Plan};
 use rheplicant::device;
 
 use crate::posterior::check_size;
-use crate::{Cg, Driver, LinearBlock, Model, Posterior, Result, Values};
+use crate::{Cg, Driver, LinearBlock, Posterior, Result, Target, Values};
 
-/// A way to turn a model into a posterior.
+/// A way to turn a target into a posterior.
 pub trait Engine {
-    /// Refuses a model or settings that the engine cannot take, without running it.
-    fn check(&self, model: &Model) -> Result<()>;
+    /// Refuses a target or settings that the engine cannot take, without running it.
+    fn check(&self, target: &dyn Target) -> Result<()>;
 
-    /// Fits `model`. Call it through [`Model::sample`].
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior>;
+    /// Fits `target`. For a model, [`Model::sample`](crate::Model::sample) calls it.
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior>;
 }
 
 /// Independent draws, for a model that is linear in all its latents and has normal priors.
@@ -43,13 +43,15 @@ impl Default for Exact {
 }
 
 impl Engine for Exact {
-    fn check(&self, model: &Model) -> Result<()> {
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        let model = target.require_model("exact")?;
         check_size(self.chains, self.draws, crate::latent::dimension(model.sites()))?;
         model.require_conjugate(&model.all())?;
         model.check_identifiable().map(drop)
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        let model = target.require_model("exact")?;
         self.check(model)?;
         let gaussian = LinearBlock::new(model, &model.all())?.solve(&Values::new(), &self.cg)?;
         let draws = gaussian.draws(self.chains * self.draws, driver.clone())?;

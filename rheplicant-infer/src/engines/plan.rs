@@ -4,7 +4,9 @@ use faer::Side;
 
 use super::sweep::{Update, Walker};
 use crate::error::{quoted, require};
-use crate::{Cg, Driver, Engine, Error, Factor, LinearBlock, Map, Model, Nuts, Posterior, Result};
+use crate::{
+    Cg, Driver, Engine, Error, Factor, LinearBlock, Map, Model, Nuts, Posterior, Result, Target,
+};
 
 /// The NUTS transitions of a gradient block in each sweep, unless it says otherwise.
 const STEPS: usize = 25;
@@ -121,12 +123,14 @@ impl Plan {
 }
 
 impl Engine for Plan {
-    fn check(&self, model: &Model) -> Result<()> {
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        let model = target.require_model("plan")?;
         self.resolve(model)?;
         self.nuts.check(model)
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        let model = target.require_model("plan")?;
         self.check(model)?;
         let (target, nuts) = (model.target(), &self.nuts);
         let origins = nuts.start.origins(&target, nuts.chains, &driver.child(0))?;

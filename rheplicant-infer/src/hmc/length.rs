@@ -15,7 +15,7 @@ const MIN_CHAINS: usize = 16;
 const ASCENT: Adam = Adam { betas: [0.0, 0.95], ..Adam::new(0.025) };
 
 /// The mean length of a trajectory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Length {
     /// `Chees` with 16 or more chains, and otherwise 32 steps.
@@ -51,6 +51,7 @@ impl Length {
 }
 
 /// Counts out the steps of each transition.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct Pacer {
     length: Length,
     jitter: bool,

@@ -14,7 +14,7 @@ use crate::posterior::check_draws;
 use crate::rows::MAX_KEY_STEPS;
 use crate::stepper::Source;
 use crate::target::Point;
-use crate::{Driver, Engine, Metric, Model, Posterior, Result, Start, Target};
+use crate::{Driver, Engine, Metric, Posterior, Result, Start, Target};
 use length::{MAX_STEPS, Pacer};
 use lockstep::Lockstep;
 
@@ -67,8 +67,7 @@ impl Default for Hmc {
 }
 
 impl Hmc {
-    /// Samples any target, which is evaluated on the host. A [`Model`] is faster through
-    /// [`Model::sample`].
+    /// Samples any target, which is evaluated on the host. A model is faster through [`Engine::fit`].
     pub fn sample(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
         self.check_settings(target.dim())?;
         self.run(&Source::host(target), driver)
@@ -183,14 +182,17 @@ fn warm_up(
 }
 
 impl Engine for Hmc {
-    fn check(&self, model: &Model) -> Result<()> {
-        model.require_priors()?;
-        self.check_settings(model.target().dim())?;
-        model.check_identifiable().map(drop)
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        self.check_settings(target.dim())?;
+        target.check_posterior()
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
-        self.check(model)?;
-        self.run(&Source::model(&model.target(), model, true)?, driver)?.assess(model)
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        self.check(target)?;
+        let source = match target.model() {
+            Some(model) => Source::model(target, model, true)?,
+            None => Source::host(target),
+        };
+        self.run(&source, driver)?.assess(target)
     }
 }

@@ -32,6 +32,11 @@ impl Model {
         self.cache.flat_density[usize::from(jacobian)].get(build)
     }
 
+    /// From a row of standard coordinates to their log-likelihood, with any factors.
+    pub(crate) fn flat_likelihood(&self) -> Result<&Function> {
+        self.cache.flat_likelihood.get(|| self.flattened(&self.joint.standard_likelihood()?, 0))
+    }
+
     /// From a row of standard coordinates to a row of physical values.
     pub(crate) fn flat_physical(&self) -> Result<Function> {
         self.flattened(self.physical()?, 0)

@@ -98,7 +98,19 @@ impl Joint {
     /// From standard coordinates to the log posterior and its gradient. Without the `jacobian` it is
     /// the density of the physical values, whose peak is the estimate in physical units.
     pub fn standard_density(self: &Arc<Self>, jacobian: bool) -> Result<Function> {
-        self.with_gradient(self.function(Vec::new(), move |joint, standard, device| {
+        self.with_gradient(self.standard_value(jacobian)?)
+    }
+
+    /// From standard coordinates to all of the log posterior but the prior.
+    pub fn standard_likelihood(self: &Arc<Self>) -> Result<Function> {
+        self.function(Vec::new(), |joint, standard, device| {
+            Ok(vec![joint.data_terms(&joint.space.physical(standard)?, device)?])
+        })
+    }
+
+    /// As `standard_density`, without the gradient.
+    pub fn standard_value(self: &Arc<Self>, jacobian: bool) -> Result<Function> {
+        self.function(Vec::new(), move |joint, standard, device| {
             let values = joint.space.physical(standard)?;
             let prior = if jacobian {
                 joint.space.standard_log_prior(standard)
@@ -106,7 +118,7 @@ impl Joint {
                 joint.space.log_prior(&values)?
             };
             Ok(vec![joint.data_terms(&values, device)? + prior * joint.prior_weight])
-        })?)
+        })
     }
 
     /// From physical values to the log posterior and its gradient.

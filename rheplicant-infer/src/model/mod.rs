@@ -47,6 +47,8 @@ pub(crate) struct Cache {
     /// The gradient in standard coordinates, without and with their Jacobian.
     standard_density: [Lazy; 2],
     flat_density: [Lazy; 2],
+    standard_value: [Lazy; 2],
+    flat_likelihood: Lazy,
     physical_density: Lazy,
     score: Lazy,
     precision: Lazy,

@@ -1,13 +1,13 @@
 //! A model as engines see it.
 
-use rheplicant::{Stream, device};
+use rheplicant::{Array, Execution, Stream, device};
 
 use super::Model;
 use crate::latent::label;
 use crate::likelihood::Scale;
 use crate::linear::Jacobian;
 use crate::target::{Point, no_start, value_and_gradient};
-use crate::{Evaluator, Factor, Result, Runner, Site, Target, Values};
+use crate::{Error, Evaluator, Factor, Function, Result, Runner, Site, Target, Values};
 
 /// A latent without a prior still gets this much curvature, so that a solve is always defined.
 const NO_PRIOR: f64 = 1e-12;
@@ -19,9 +19,18 @@ pub(crate) struct View<'a> {
 }
 
 impl Model {
-    /// The posterior over standard coordinates, for engines.
+    /// The posterior over standard coordinates. A model is itself a [`Target`].
     pub fn target(&self) -> impl Target + '_ {
-        View { model: self, jacobian: true }
+        self.clone()
+    }
+
+    fn worker(&self, jacobian: bool) -> Box<dyn Evaluator + '_> {
+        Box::new(Worker {
+            model: self,
+            has_jacobian: jacobian,
+            runners: Default::default(),
+            jacobian: None,
+        })
     }
 
     /// Refuses a model whose density is not finite at its starting values, and says why.
@@ -32,18 +41,50 @@ impl Model {
     }
 }
 
-impl Target for View<'_> {
+impl Target for Model {
     fn sites(&self) -> &[Site] {
-        self.model.sites()
+        Model::sites(self)
     }
 
     fn evaluator(&self) -> Result<Box<dyn Evaluator + '_>> {
-        let density = self.model.standard_density(self.jacobian)?.runner();
-        Ok(Box::new(Worker { model: self.model, density, physical: None, jacobian: None }))
+        Ok(self.worker(true))
+    }
+
+    fn model(&self) -> Option<&Model> {
+        Some(self)
+    }
+
+    fn prefers_batches(&self) -> bool {
+        matches!(self.joint.execution, Execution::Gpu(_))
+    }
+
+    fn check_prior(&self) -> Result<()> {
+        self.require_priors()?;
+        match self.joint.jeffreys {
+            Some(_) => Err(Error::ImproperPrior("the Jeffreys prior is not one".into())),
+            None => Ok(()),
+        }
+    }
+
+    fn cube_to_point(&self, cube: &[f64], point: &mut [f64]) {
+        for ((u, &level), prior) in point.iter_mut().zip(cube).zip(self.each_prior()) {
+            *u = prior.as_ref().map_or(f64::NAN, |prior| prior.family.quantile(level));
+        }
+    }
+
+    fn log_prior(&self, point: &[f64]) -> f64 {
+        let tensor = |site: &Site| site.array(point).to_tensor(&device::cpu());
+        let standard: Vec<_> = self.sites().iter().map(tensor).collect();
+        let density = self.joint.space.standard_log_prior(&standard).to_array();
+        density.map_or(f64::NAN, |density| density.at(0, 0))
+    }
+
+    fn standard(&self, values: &[f64]) -> Result<Vec<f64>> {
+        self.joint.space.standard(values)
     }
 
     fn start(&self) -> Vec<f64> {
-        self.model.to_standard(&Values::new()).expect("the builder checked the starting values")
+        self.to_standard(&Values::new()).expect("the builder checked the starting values")
     }
 
     fn draw_prior(&self, stream: &mut Stream) -> Vec<f64> {
@@ -55,16 +96,16 @@ impl Target for View<'_> {
     }
 
     fn prior_precision(&self) -> Vec<f64> {
-        let weight = self.model.joint.prior_weight.max(NO_PRIOR);
+        let weight = self.joint.prior_weight.max(NO_PRIOR);
         self.each_prior().map(|prior| if prior.is_some() { weight } else { NO_PRIOR }).collect()
     }
 
     fn cost(&self) -> usize {
-        self.model.data().values().len() * if self.model.fallback().is_some() { 50 } else { 1 }
+        self.data().values().len() * if self.fallback().is_some() { 50 } else { 1 }
     }
 
     fn explain(&self, point: &[f64]) -> Option<String> {
-        let (space, values) = (&self.model.joint.space, self.model.physical_flat(point).ok()?);
+        let (space, values) = (&self.joint.space, self.physical_flat(point).ok()?);
         if let Some(index) = values.iter().position(|value| !value.is_finite()) {
             return Some(format!("`{}` is {}", label(self.sites(), index), values[index]));
         }
@@ -74,12 +115,12 @@ impl Target for View<'_> {
             .and_then(|twin| state.diagnose(&twin))
             .err();
         let bad_noise = || {
-            let precision = self.model.precision(&values).ok()?;
+            let precision = self.precision(&values).ok()?;
             let bad = precision
                 .values()
                 .iter()
                 .find(|&&precision| !(0.0..f64::INFINITY).contains(&precision))?;
-            let hint = if let Scale::Prediction { .. } = self.model.joint.likelihood.scale {
+            let hint = if let Scale::Prediction { .. } = self.joint.likelihood.scale {
                 " (radiometer noise may need a floor)"
             } else {
                 ""
@@ -100,27 +141,100 @@ impl Target for View<'_> {
     }
 }
 
-impl View<'_> {
+impl Model {
     fn each_prior(&self) -> impl Iterator<Item = &Option<crate::Prior>> {
-        let priors = &self.model.joint.space.priors;
-        self.model
-            .sites()
+        let priors = &self.joint.space.priors;
+        self.sites()
             .iter()
             .zip(priors)
             .flat_map(|(site, prior)| site.range.clone().map(move |_| prior))
     }
 }
 
+impl Target for View<'_> {
+    fn sites(&self) -> &[Site] {
+        self.model.sites()
+    }
+
+    fn evaluator(&self) -> Result<Box<dyn Evaluator + '_>> {
+        Ok(self.model.worker(self.jacobian))
+    }
+
+    fn start(&self) -> Vec<f64> {
+        self.model.start()
+    }
+
+    fn draw_prior(&self, stream: &mut Stream) -> Vec<f64> {
+        self.model.draw_prior(stream)
+    }
+
+    fn prior_precision(&self) -> Vec<f64> {
+        self.model.prior_precision()
+    }
+
+    fn cost(&self) -> usize {
+        self.model.cost()
+    }
+
+    fn explain(&self, point: &[f64]) -> Option<String> {
+        self.model.explain(point)
+    }
+}
+
 struct Worker<'a> {
     model: &'a Model,
-    density: Runner,
-    physical: Option<Runner>,
+    has_jacobian: bool,
+    runners: Runners,
     jacobian: Option<Jacobian>,
+}
+
+/// Each is made when it is first needed.
+#[derive(Default)]
+struct Runners {
+    density: Option<Runner>,
+    value: Option<Runner>,
+    likelihood: Option<Runner>,
+    physical: Option<Runner>,
+}
+
+fn runner<'a, 'b>(
+    slot: &'a mut Option<Runner>,
+    function: impl FnOnce() -> Result<&'b Function>,
+) -> Result<&'a mut Runner> {
+    match slot {
+        Some(runner) => Ok(runner),
+        empty => Ok(empty.insert(function()?.runner())),
+    }
+}
+
+fn scalar(runner: &mut Runner, point: &[f64]) -> Result<f64> {
+    let mut value = [0.0];
+    runner.run(&[point], &mut [&mut value])?;
+    Ok(value[0])
 }
 
 impl Evaluator for Worker<'_> {
     fn evaluate(&mut self, point: &[f64], gradient: &mut [f64]) -> Result<f64> {
-        value_and_gradient(&mut self.density, &[point], gradient)
+        let density = || self.model.standard_density(self.has_jacobian);
+        value_and_gradient(runner(&mut self.runners.density, density)?, &[point], gradient)
+    }
+
+    fn value(&mut self, point: &[f64]) -> Result<f64> {
+        let (model, jacobian) = (self.model, self.has_jacobian);
+        let slot = &model.cache.standard_value[usize::from(jacobian)];
+        let function = || slot.get(|| model.joint.standard_value(jacobian));
+        scalar(runner(&mut self.runners.value, function)?, point)
+    }
+
+    fn log_likelihood(&mut self, point: &[f64]) -> Result<f64> {
+        scalar(runner(&mut self.runners.likelihood, || self.model.flat_likelihood())?, point)
+    }
+
+    fn log_likelihoods(&mut self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        let runner = runner(&mut self.runners.likelihood, || self.model.flat_likelihood())?;
+        let rows = Array::new([out.len(), points.len() / out.len()], points.to_vec())?;
+        out.copy_from_slice(runner.map_and_read(&[rows.into()], 0)?.1.values());
+        Ok(())
     }
 
     fn curvature(&mut self, point: &[f64]) -> Result<Option<Factor>> {
@@ -142,10 +256,7 @@ impl Evaluator for Worker<'_> {
     }
 
     fn physical(&mut self, point: &[f64], values: &mut [f64]) -> Result<()> {
-        let runner = match &mut self.physical {
-            Some(runner) => runner,
-            empty => empty.insert(self.model.physical()?.runner()),
-        };
+        let runner = runner(&mut self.runners.physical, || self.model.physical())?;
         Ok(runner.run(&[point], &mut [values])?)
     }
 }

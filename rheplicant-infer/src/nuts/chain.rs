@@ -8,6 +8,7 @@ use super::{Nuts, Transition, Tuner};
 use crate::target::Point;
 use crate::{Evaluator, Result};
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Chain {
     pub point: Point,
     stream: Stream,

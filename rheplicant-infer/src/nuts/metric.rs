@@ -12,7 +12,7 @@ use crate::target::{Point, add_scaled, dot};
 const REGULARISER: f64 = 1e-5;
 
 /// The form of the inverse mass matrix.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Metric {
     /// Dense up to 100 dimensions, and low rank above.
@@ -47,6 +47,7 @@ impl Metric {
 }
 
 /// The inverse mass `D (I + U (L - I) U^T) D`, for scales `D`, directions `U` and stretches `L`.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct InverseMass {
     scales: Vec<f64>,
     directions: Vec<(Vec<f64>, f64)>,
@@ -161,7 +162,7 @@ fn power(matrix: MatRef<f64>, exponent: f64) -> Option<Mat<f64>> {
 }
 
 /// Running means and sums of squared deviations of each coordinate and of its gradient.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Moments {
     pub count: usize,
     sums: Vec<[(f64, f64); 2]>,

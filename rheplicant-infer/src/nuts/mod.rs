@@ -18,7 +18,7 @@ pub(crate) use warmup::{Tuner, check_tuning};
 
 use crate::error::require;
 use crate::posterior::check_size;
-use crate::{Driver, Engine, Evaluator, Model, Posterior, Problem, Result, Target};
+use crate::{Driver, Engine, Evaluator, Posterior, Problem, Result, Target};
 
 /// A run that worked on more numbers than this, a few seconds' worth, is not repeated unasked.
 const MAX_RETRIED_WORK: f64 = 2e9;
@@ -132,32 +132,29 @@ impl Nuts {
     fn run(&self, target: &dyn Target, origins: &[Origin], driver: &Driver) -> Result<Posterior> {
         let dim = target.dim();
         let warmup = self.warmup.unwrap_or(self.metric.resolved(dim).warmup());
-        let chains = driver.run(
-            "sampling",
-            0..self.chains,
-            warmup + self.draws * self.thin,
-            |index, key| {
-                let (origin, mut evaluator, mut stream) =
-                    (&origins[index % origins.len()], target.evaluator()?, key.stream());
+        let steps = warmup + self.draws * self.thin;
+        let chains = driver.share("sampling", 0..self.chains, steps, |index, key| {
+            let (origin, mut evaluator) = (&origins[index % origins.len()], target.evaluator()?);
+            let start = || {
+                let (mut evaluator, mut stream) = (target.evaluator()?, key.stream());
                 let point = origin.first_point(target, &mut *evaluator, index > 0, &mut stream)?;
-                let mut frame = Frame::new(&mut *evaluator, origin);
-                let mut chain = Chain::new(self, warmup, &mut frame, point, stream)?;
-                let (mut values, mut transitions) =
-                    (vec![0.0; self.draws * dim], Vec::with_capacity(self.draws));
-                (0..warmup).try_for_each(|_| chain.step(&mut frame).map(|_| driver.advance()))?;
-                for values in values.chunks_mut(dim) {
-                    let mut last = Transition::default();
-                    for _ in 0..self.thin {
-                        let next = chain.step(&mut frame)?;
-                        last = Transition { diverged: last.diverged || next.diverged, ..next };
-                        driver.advance();
+                let frame = &mut Frame::new(&mut *evaluator, origin);
+                Ok((Chain::new(self, warmup, frame, point, stream)?, Record::default()))
+            };
+            let mut frame = Frame::new(&mut *evaluator, origin);
+            let (_, record) =
+                driver.iterate(key, start, |(chain, record): &mut (Chain, Record)| {
+                    let transition = chain.step(&mut frame)?;
+                    driver.advance();
+                    if record.keep(transition, warmup, self.thin) {
+                        record.values.resize(record.values.len() + dim, 0.0);
+                        let at = record.values.len() - dim;
+                        frame.physical(&chain.point.x, &mut record.values[at..])?;
                     }
-                    transitions.push(last);
-                    frame.physical(&chain.point.x, values)?;
-                }
-                Ok((values, transitions))
-            },
-        )?;
+                    Ok(record.taken < steps)
+                })?;
+            Ok((record.values, record.transitions))
+        })?;
         let (values, transitions): (Vec<_>, Vec<_>) = chains.into_iter().unzip();
         let mut posterior = Posterior::markov("nuts", target.sites(), self.chains, values.concat());
         self.report(&transitions.concat(), &mut posterior);
@@ -181,15 +178,38 @@ impl Nuts {
     }
 }
 
+/// What one chain has kept so far.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+struct Record {
+    taken: usize,
+    /// Whether a transition since the last kept one diverged.
+    diverged: bool,
+    values: Vec<f64>,
+    transitions: Vec<Transition>,
+}
+
+impl Record {
+    /// Counts a transition, and says whether its draw is kept.
+    fn keep(&mut self, transition: Transition, warmup: usize, thin: usize) -> bool {
+        self.taken += 1;
+        let Some(count @ 1..) = self.taken.checked_sub(warmup) else { return false };
+        self.diverged |= transition.diverged;
+        if count.is_multiple_of(thin) {
+            let diverged = std::mem::take(&mut self.diverged);
+            self.transitions.push(Transition { diverged, ..transition });
+        }
+        count.is_multiple_of(thin)
+    }
+}
+
 impl Engine for Nuts {
-    fn check(&self, model: &Model) -> Result<()> {
-        model.require_priors()?;
-        self.check_settings(model.target().dim())?;
-        model.check_identifiable().map(drop)
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        self.check_settings(target.dim())?;
+        target.check_posterior()
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
-        self.check(model)?;
-        self.sample(&model.target(), driver)?.assess(model)
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        self.check(target)?;
+        self.sample(target, driver)?.assess(target)
     }
 }

@@ -4,6 +4,7 @@ const SHRINKAGE: f64 = 0.05;
 const DELAY: f64 = 10.0;
 const FORGETTING: f64 = 0.75;
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct DualAverage {
     centre: f64,
     count: f64,

@@ -7,7 +7,7 @@ use crate::diagnostics::e_bfmi;
 pub(crate) const DIVERGENCE: f64 = 1000.0;
 
 /// What happened in one transition.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Transition {
     pub log_density: f64,
     pub energy: f64,

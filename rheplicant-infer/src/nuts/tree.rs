@@ -10,14 +10,14 @@ use crate::target::{Point, add_scaled, dot};
 use crate::{Evaluator, Result};
 
 /// A momentum, and the velocity that it gives.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 struct Motion {
     momentum: Vec<f64>,
     velocity: Vec<f64>,
 }
 
 /// The end of a trajectory, from which it grows.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 struct Tip {
     point: Point,
     motion: Motion,
@@ -26,7 +26,7 @@ struct Tip {
 }
 
 /// A stretch of trajectory, in the order in which it was integrated.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 struct Tree {
     first: Motion,
     last: Motion,
@@ -37,6 +37,7 @@ struct Tree {
 }
 
 /// The buffers of a chain's trajectories, so that a step allocates nothing.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(super) struct Trajectory {
     /// The growing end, and then the other.
     tips: [Tip; 2],

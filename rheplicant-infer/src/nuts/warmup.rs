@@ -25,6 +25,7 @@ pub(crate) fn check_tuning(target_accept: f64, warmup: Option<usize>, thin: usiz
 }
 
 /// The metric and step size of one chain, or of several that share them.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Tuner {
     pub mass: InverseMass,
     step_size: DualAverage,

@@ -15,7 +15,7 @@ use rheplicant::Key;
 use crate::error::require;
 use crate::model::View;
 use crate::target::{Point, no_start};
-use crate::{Driver, Engine, Evaluator, Factor, Model, Posterior, Problem, Result, Target};
+use crate::{Driver, Engine, Evaluator, Factor, Posterior, Problem, Result, Target};
 
 /// The distance from the peak, in standard deviations, that the polish aims for.
 const GOAL: f64 = 1e-6;
@@ -201,12 +201,14 @@ fn distance(point: &Point, factor: Option<&Factor>) -> f64 {
 }
 
 impl Engine for Map {
-    fn check(&self, model: &Model) -> Result<()> {
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        let model = target.require_model("map")?;
         self.check_settings()?;
         model.check_identifiable().map(drop)
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        let model = target.require_model("map")?;
         self.check(model)?;
         let ends = self.optimise(&View { model, jacobian: self.jacobian }, driver)?;
         let mut posterior =

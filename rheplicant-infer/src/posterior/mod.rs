@@ -12,7 +12,7 @@ pub use table::Table;
 
 use crate::error::require;
 use crate::latent::{by_name, dimension};
-use crate::{Fit, Loss, Model, Result, Site, Values};
+use crate::{Fit, Loss, Result, Site, Target, Values};
 
 /// The most values that a posterior may hold: 8 GiB.
 const MAX_VALUES: usize = 1 << 30;
@@ -50,6 +50,8 @@ pub struct Posterior {
     pub notes: Vec<String>,
     /// The log of the evidence, if the engine gives it.
     pub log_evidence: Option<f64>,
+    /// The standard error of that logarithm, if it is a Monte Carlo estimate.
+    pub log_evidence_error: Option<f64>,
     /// The residuals at the best point.
     pub fit: Option<Fit>,
     /// For an approximation, the [`pareto_k`](crate::diagnostics::pareto_k) of its importance weights;
@@ -77,6 +79,7 @@ impl Posterior {
             engine: engine.into(),
             notes: Vec::new(),
             log_evidence: None,
+            log_evidence_error: None,
             fit: None,
             pareto_k: None,
             losses: Vec::new(),
@@ -141,8 +144,9 @@ impl Posterior {
         ]);
     }
 
-    /// Adds how well the best point fits `model`, and whether it ran compiled.
-    pub(crate) fn assess(mut self, model: &Model) -> Result<Self> {
+    /// For a model, adds how well the best point fits it, and whether it ran compiled.
+    pub fn assess(mut self, target: &dyn Target) -> Result<Self> {
+        let Some(model) = target.model() else { return Ok(self) };
         let fit = model.fit(&self.best())?;
         if !fit.matches_noise() {
             let (ratio, side) = (

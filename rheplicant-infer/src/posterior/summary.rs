@@ -127,6 +127,8 @@ pub struct Summary {
     pub fit: Option<Fit>,
     /// The log of the evidence.
     pub log_evidence: Option<f64>,
+    /// Its standard error, if it is a Monte Carlo estimate.
+    pub log_evidence_error: Option<f64>,
     pub(super) sites: Vec<Site>,
 }
 
@@ -164,6 +166,7 @@ impl Posterior {
             notes: self.notes.clone(),
             fit: self.fit,
             log_evidence: self.log_evidence,
+            log_evidence_error: self.log_evidence_error,
             sites: self.sites.clone(),
         }
     }

@@ -94,8 +94,10 @@ impl Summary {
             [1, 1] => format!("Engine: {}.", self.engine),
             [chains, draws] => format!("Engine: {}, {chains} x {draws} draws.", self.engine),
         };
-        let evidence =
-            self.log_evidence.map_or(String::new(), |value| format!(" Log evidence {value:.3}."));
+        let error = self.log_evidence_error.map_or(String::new(), |sd| format!(" +- {sd:.3}"));
+        let evidence = self
+            .log_evidence
+            .map_or(String::new(), |value| format!(" Log evidence {value:.3}{error}."));
         let residuals = self.fit.map(|fit| {
             let size = format!(
                 "Residual RMS {}. Chi-squared {:.1}",

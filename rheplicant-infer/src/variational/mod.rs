@@ -113,12 +113,12 @@ fn named(mut posterior: Posterior) -> Posterior {
 }
 
 impl Engine for Vi {
-    fn check(&self, model: &Model) -> Result<()> {
-        self.alone().check(model)
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        self.alone().check(target)
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
-        self.alone().fit(model, driver).map(named)
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        self.alone().fit(target, driver).map(named)
     }
 }
 
@@ -218,7 +218,8 @@ impl Ensemble {
 }
 
 impl Engine for Ensemble {
-    fn check(&self, model: &Model) -> Result<()> {
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        let Some(model) = target.model() else { return self.check_settings(target.dim()) };
         if !self.each.is_point() {
             model.require_priors()?;
         }
@@ -228,7 +229,8 @@ impl Engine for Ensemble {
         model.check_identifiable().map(drop)
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> Result<Posterior> {
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        let Some(model) = target.model() else { return self.sample(target, driver) };
         self.watch(model, driver, |_, _| ControlFlow::Continue(()))
     }
 }

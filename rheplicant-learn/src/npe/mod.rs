@@ -7,7 +7,7 @@ mod posterior;
 use std::sync::Arc;
 
 use rheplicant::{Array, Key};
-use rheplicant_infer::{Driver, Engine, Model, Posterior};
+use rheplicant_infer::{Driver, Engine, Model, Posterior, Target};
 use serde::{Deserialize, Serialize};
 
 use mixture::Mixture;
@@ -197,12 +197,14 @@ impl Npe {
 }
 
 impl Engine for Npe {
-    fn check(&self, model: &Model) -> rheplicant_infer::Result<()> {
+    fn check(&self, target: &dyn Target) -> rheplicant_infer::Result<()> {
+        let model = target.require_model("npe")?;
         self.mixture(model).map_err(engine_error)?;
         model.check_identifiable().map(drop)
     }
 
-    fn fit(&self, model: &Model, driver: &Driver) -> rheplicant_infer::Result<Posterior> {
+    fn fit(&self, target: &dyn Target, driver: &Driver) -> rheplicant_infer::Result<Posterior> {
+        let model = target.require_model("npe")?;
         self.check(model)?;
         let trained = self.train(model, driver.child(0)).map_err(|error| match error {
             TrainError::Refused(error) => engine_error(error),
