@@ -119,7 +119,7 @@ fn termination(e: &Entry) -> Result<Gamma> {
             )?;
             Ok(Gamma::new(re, im))
         }
-        [.., Some(_)] => {
+        [None, None, None, Some(_)] => {
             let mut own = e.item.clone();
             if let Value::Table(entries) = &mut own.value {
                 entries.retain(|key, _| !["coax", "two_port"].contains(&&**key));
