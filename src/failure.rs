@@ -10,6 +10,10 @@ use miette::{LabeledSpan, MietteDiagnostic, MietteHandlerOpts, NamedSource, Repo
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
+const BAD_INPUT: u8 = 2;
+/// As shells report Ctrl-C.
+const STOPPED: u8 = 130;
+
 /// The text of an experiment file, or of one `--set` option.
 #[derive(Debug)]
 pub struct Source {
@@ -29,6 +33,7 @@ pub struct Origin {
 pub struct Failure {
     message: String,
     origin: Option<Origin>,
+    code: u8,
 }
 
 impl Display for Failure {
@@ -39,7 +44,16 @@ impl Display for Failure {
 
 impl Failure {
     pub fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), origin: None }
+        Self { message: message.to_string(), origin: None, code: BAD_INPUT }
+    }
+
+    pub fn stopped(message: impl Display) -> Self {
+        Self { code: STOPPED, ..Self::new(message) }
+    }
+
+    /// The exit status.
+    pub fn code(&self) -> u8 {
+        self.code
     }
 
     pub fn at(origin: &Origin, message: impl Display) -> Self {
@@ -49,6 +63,7 @@ impl Failure {
         Self {
             message: format!("{}:{line}: {message}", origin.source.name),
             origin: Some(origin.clone()),
+code: BAD_INPUT,
         }
     }
 

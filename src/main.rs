@@ -8,6 +8,8 @@ mod failure;
 mod output;
 mod pages;
 mod progress;
+mod ranks;
+mod resume;
 mod summary_file;
 
 use std::process::ExitCode;
@@ -17,7 +19,7 @@ use clap::{Parser, Subcommand};
 /// Simulate and fit differentiable digital twins of radio telescopes.
 ///
 /// Exit status: 0 for a trustworthy result, 2 for bad input or a refused model, 3 when results were
-/// written but their diagnostics fail.
+/// written but their diagnostics fail, 130 when a run was stopped and can be resumed.
 #[derive(Parser)]
 #[command(name = "rheplicant", version)]
 struct Arguments {
@@ -31,7 +33,9 @@ enum Command {
     New(commands::New),
     /// Fit the data, or a simulation when the experiment has none
     Run(commands::Run),
-    /// Write simulated waterfalls as NumPy or RHINO files
+    /// Tabulate the evidences and Bayes factors of runs on the same data
+Compare(commands::Compare),
+/// Write simulated waterfalls as NumPy or RHINO files
     Simulate(commands::Simulate),
     /// Flag, average, calibrate and filter the data as the twin says, without fitting
     Process(commands::Process),
@@ -48,19 +52,17 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
+    let command = Arguments::parse().command;
+ranks::launch(|| match command {
         Command::New(command) => command.execute(),
         Command::Run(command) => command.execute(),
-        Command::Simulate(command) => command.execute(),
+        Command::Compare(command) => command.execute(),
+Command::Simulate(command) => command.execute(),
         Command::Process(command) => command.execute(),
         Command::Forecast(command) => command.execute(),
         Command::Train(command) => command.execute(),
         Command::Check(command) => command.execute(),
         Command::Operators(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
-    };
-    result.unwrap_or_else(|failure| {
-        failure.report();
-        ExitCode::from(2)
     })
 }

@@ -1,12 +1,20 @@
 //! The folder for a command's results. Nothing is overwritten unasked, or left half written.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use rheplicant_infer::Checkpoints;
 
 use crate::failure::{Failure, Result};
+use crate::ranks;
+
+/// The folder, among the results, of an unfinished run's checkpoints.
+pub const CHECKPOINTS: &str = "checkpoints";
+const STAGING: &str = ".partial-";
+/// The last of a run's results to be moved into place.
+const LAST: &str = "summary.json";
 
 #[derive(Args)]
 pub struct Destination {
@@ -25,24 +33,59 @@ pub struct Output {
     created: bool,
     /// Whether a file name is one of this command's results.
     is_result: fn(&str) -> bool,
+    /// Held by a command that keeps checkpoints, so that no second one uses the folder.
+    lock: Option<File>,
 }
 
 impl Destination {
     /// Claims the folder before any work is done, so that a refusal costs nothing.
     pub fn open(&self, experiment: &Path, is_result: fn(&str) -> bool) -> Result<Output> {
-        let (folder, created) = match &self.out {
-            Some(folder) => (folder.clone(), !folder.exists()),
-            None => (
-                new_folder(experiment).map_err(|error| unwritable(Path::new("runs"), error))?,
-                true,
-            ),
-        };
-        let output = Output { folder, force: self.force, created, is_result };
+        shared(is_result, || {
+            let output = self.claim(self.out.clone(), experiment, is_result)?;
+            output.earlier_results().map(|_| output)
+        })
+    }
+
+    /// As `open`, for a command that keeps checkpoints.
+    pub fn open_to_resume(&self, experiment: &Path, is_result: fn(&str) -> bool, resume: bool) -> Result<Output> {
+        shared(is_result, || {
+            let folder = match &self.out {
+                None if resume => Some(latest_unfinished(experiment)?),
+                out => out.clone(),
+            };
+            let mut output = self.claim(folder, experiment, is_result)?;
+            output.take_over(resume)?;
+            output.earlier_results().map(|_| output)
+        })
+    }
+
+    fn claim(&self, folder: Option<PathBuf>, experiment: &Path, is_result: fn(&str) -> bool) -> Result<Output> {
+        let created = folder.as_ref().is_none_or(|folder| !folder.exists());
+        let fresh = || new_folder(experiment).map_err(|error| unwritable(Path::new("runs"), error));
+        let folder = folder.map_or_else(fresh, Ok)?;
+        let output = Output { folder, force: self.force, created, is_result, lock: None };
         let writable =
             fs::create_dir_all(&output.folder).and_then(|()| tempfile::tempfile_in(&output.folder));
-        writable.map_err(|error| unwritable(&output.folder, error))?;
-        output.earlier_results().map(|_| output)
+        writable.map_err(|error| unwritable(&output.folder, error)).map(|_| output)
     }
+}
+
+/// The first rank opens the folder, and the others learn its name.
+fn shared(is_result: fn(&str) -> bool, open: impl FnOnce() -> Result<Output>) -> Result<Output> {
+    let own = ranks::is_first().then(open).transpose()?;
+    let name = own.as_ref().map_or(String::new(), |output| output.folder.display().to_string());
+    let folder = ranks::from_first(&name)?.into();
+    Ok(own.unwrap_or(Output { folder, force: false, created: false, is_result, lock: None }))
+}
+
+fn latest_unfinished(experiment: &Path) -> Result<PathBuf> {
+    let stem = format!("{}-", experiment.file_stem().unwrap_or_default().to_string_lossy());
+    let numbered = |name: String| Some((name.strip_prefix(&stem)?.parse::<u32>().ok()?, Path::new("runs").join(name)));
+    let runs = names(Path::new("runs")).unwrap_or_default().into_iter().filter_map(numbered);
+    let latest = runs.filter(|(_, folder)| Checkpoints::exist(&folder.join(CHECKPOINTS))).max();
+    latest.map(|(_, folder)| folder).ok_or_else(|| {
+        Failure::new(format!("no folder runs/{stem}NNN holds checkpoints; name the run with --out, or leave out --resume"))
+    })
 }
 
 fn new_folder(experiment: &Path) -> io::Result<PathBuf> {
@@ -66,24 +109,68 @@ fn unwritable(folder: &Path, error: io::Error) -> Failure {
 }
 
 impl Output {
-    /// Has `write` fill a hidden folder, and then moves its files into place.
+    /// Locks the folder, and deals with what an unfinished run left in it.
+    fn take_over(&mut self, resume: bool) -> Result<()> {
+        let (folder, saved) = (&self.folder, self.folder.join(CHECKPOINTS));
+        // Not every system can lock a folder.
+        self.lock = File::open(folder).ok();
+        if let Some(Err(fs::TryLockError::WouldBlock)) = self.lock.as_ref().map(File::try_lock) {
+            return Err(Failure::in_file(folder, "another run is using this folder; choose another --out"));
+        }
+        let is_unfinished = Checkpoints::exist(&saved);
+        if is_unfinished && !resume && !self.force {
+            return Err(Failure::in_file(
+                folder,
+                "an unfinished run is here; pass --resume to continue it, or --force to start anew",
+            ));
+        }
+        if resume && !is_unfinished && folder.join(LAST).exists() {
+            return Err(Failure::in_file(folder, "this run has finished, so there is nothing to resume"));
+        }
+        let mut abandoned = names(folder).map_err(|error| unwritable(folder, error))?;
+        abandoned.retain(|name| resume && name.starts_with(STAGING));
+        let removed = abandoned.iter().try_for_each(|name| fs::remove_dir_all(folder.join(name)));
+        let removed = removed.and_then(|()| if self.force { Checkpoints::remove(&saved) } else { Ok(()) });
+        self.force |= resume;
+        removed.map_err(|error| unwritable(folder, error))
+    }
+
+    /// Has `write` fill a hidden folder, and then moves its files into place. Of several ranks, only
+    /// the first writes.
     pub fn publish(&self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        if ranks::is_first() { self.stage(write) } else { Ok(()) }
+    }
+
+    /// As `publish`, but every rank writes its own files.
+    pub fn publish_together(&self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let together = |staging: &Path| {
+            let name = ranks::from_first(&staging.file_name().unwrap_or_default().to_string_lossy())?;
+            write(&self.folder.join(name))?;
+            ranks::from_first("").map(drop)
+        };
+        if ranks::is_first() { self.stage(together) } else { together(&self.folder) }
+    }
+
+    fn stage(&self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let failed = |error| unwritable(&self.folder, error);
-        let staging = tempfile::Builder::new()
-            .prefix(".partial-")
-            .tempdir_in(&self.folder)
-            .map_err(failed)?;
+        let staging = tempfile::Builder::new().prefix(STAGING).tempdir_in(&self.folder).map_err(failed)?;
         write(staging.path())?;
-        let (earlier, fresh) = (self.earlier_results()?, names(staging.path()).map_err(failed)?);
+        let saved = self.folder.join(CHECKPOINTS);
+        let has_checkpoints = self.lock.is_some() && Checkpoints::exist(&saved);
+        let (earlier, mut fresh) = (self.earlier_results()?, names(staging.path()).map_err(failed)?);
+        fresh.sort_by_key(|name| name == LAST);
+        // The results must be on the disk before the checkpoints leave it.
+        for name in fresh.iter().filter(|_| has_checkpoints) {
+            File::open(staging.path().join(name)).and_then(|file| file.sync_all()).map_err(failed)?;
+        }
         for name in &fresh {
             fs::rename(staging.path().join(name), self.folder.join(name)).map_err(failed)?;
         }
         // What is left of an earlier run would pass for part of this one.
-        let stale = earlier.iter().filter(|name| fresh.binary_search(name).is_err());
-        stale
-            .into_iter()
-            .try_for_each(|name| fs::remove_file(self.folder.join(name)))
-            .map_err(failed)
+        fresh.sort();
+        let mut stale = earlier.iter().filter(|name| fresh.binary_search(name).is_err());
+        stale.try_for_each(|name| fs::remove_file(self.folder.join(name))).map_err(failed)?;
+        if has_checkpoints { Checkpoints::remove(&saved).map_err(failed) } else { Ok(()) }
     }
 
     pub fn folder(&self) -> &Path {
@@ -126,5 +213,7 @@ pub fn write_json(path: &Path, value: &serde_json::Value) -> Result<()> {
 
 /// Prints to standard output. A reader that has gone away, as `head` does, is no error.
 pub fn say(text: impl std::fmt::Display) {
-    _ = writeln!(io::stdout(), "{text}");
+    if ranks::is_first() {
+_ = writeln!(io::stdout(), "{text}");
+}
 }

@@ -59,6 +59,7 @@ pub fn summary_json(
         "log_evidence": summary.log_evidence,
         "log_evidence_error": summary.log_evidence_error,
         "pareto_k": posterior.pareto_k,
+        "nested": posterior.nested,
         "losses": posterior.losses,
         "latents": posterior.sites().iter().zip(summary.latents.values()).map(latent).collect::<Map<_, _>>(),
     })

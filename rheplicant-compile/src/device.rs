@@ -42,6 +42,14 @@ pub fn gpu() -> Result<Execution, Error> {
     crate::gpu::open().map(Execution::Gpu)
 }
 
+/// Of a machine's `n` cards, this process will open the one numbered `number % n`. Call it before
+/// [`gpu`]; it is for processes that share a machine.
+pub fn prefer_gpu(number: usize) {
+    _ = PREFERRED_GPU.set(number);
+}
+
+pub(crate) static PREFERRED_GPU: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+
 /// Burn's wgpu device, for running op by op in float32. It needs the `wgpu` feature.
 pub fn gpu_f32() -> Result<Device, Error> {
     crate::gpu::open_f32().map(|(device, _)| device)

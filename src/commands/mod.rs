@@ -2,6 +2,7 @@
 
 mod calibrate;
 mod check;
+mod compare;
 mod forecast;
 mod inspect;
 mod new;
@@ -17,6 +18,7 @@ use clap::{Args, ValueEnum};
 use rheplicant::{Execution, device};
 
 pub use check::Check;
+pub use compare::Compare;
 pub use forecast::Forecast;
 pub use inspect::Inspect;
 pub use new::New;
@@ -50,7 +52,7 @@ struct Fitting {
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// The engine, in place of the file's: auto, exact, collapsed, nuts, hmc, plan, laplace, vi,
-    /// ensemble or map
+    /// ensemble, nested or map
     #[arg(long, value_name = "NAME")]
     engine: Option<String>,
 }

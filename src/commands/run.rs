@@ -1,17 +1,18 @@
 //! `rheplicant run`.
 
+use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
+
 
 use clap::Args;
-use rheplicant_infer::{Driver, Sensitivity};
+use rheplicant_infer::{Checkpoints, Sensitivity};
 
 use super::{Fitting, Input, calibrate};
 use crate::experiment::Checks;
 use crate::failure::{Failure, Result};
-use crate::output::{Destination, say, write_json};
+use crate::output::{say, write_json};
 use crate::pages::{self, REPORT};
-use crate::progress::Bar;
+use crate::resume::{self, Resumable};
 use crate::summary_file::summary_json;
 
 pub(super) const SUMMARY: &str = "summary.json";
@@ -29,18 +30,18 @@ pub struct Run {
     #[command(flatten)]
     fitting: Fitting,
     #[command(flatten)]
-    destination: Destination,
+    resumable: Resumable,
 }
 
 impl Run {
     pub fn execute(self) -> Result<ExitCode> {
         if let Some(night) = calibrate::night(&self.input, &self.fitting)? {
-            return calibrate::run(night, &self.input, &self.destination);
+            return calibrate::run(night, &self.input, &self.resumable.destination);
         }
         let experiment = self.fitting.load(&self.input)?;
         let (choice, model) = (experiment.engine()?, experiment.model()?);
         let checks = experiment.checks()?;
-        let output = self.destination.open(&self.input.file, is_result)?;
+        let output = self.resumable.open(&self.input.file, is_result)?;
         // It is quick, so a refusal comes before the long part.
         let sensitivity = checks
             .prior_sensitivity
@@ -48,8 +49,10 @@ impl Run {
             .transpose()
             .map_err(|error| experiment.locate(error))?;
         let mut posterior = {
-            let driver = Driver::new(experiment.fit_key(), Arc::new(Bar::new()));
-            choice.engine.fit(&model, &driver).map_err(|error| experiment.locate(error))?
+            let (key, locate) = (experiment.fit_key(), |error| experiment.locate(error));
+            let failure = |error| resume::failure(error, &output, locate);
+            let open = |folder: &Path| Checkpoints::open(folder, &model, &choice.settings, key).map_err(failure);
+            choice.engine.fit(&model, &self.resumable.driver(&output, key, open)?).map_err(failure)?
         };
         if let Some((latent, shift)) = sensitivity.as_ref().map(Sensitivity::worst) {
             posterior.notes.push(format!(
@@ -64,7 +67,8 @@ impl Run {
         settings["seed"] = experiment.seed.into();
         settings["device"] = device.into();
         let mut json = summary_json(&posterior, &summary, &truth, sensitivity.as_ref());
-        json["settings"] = settings.clone();
+        json["data_fingerprint"] = model.data_fingerprint().into();
+json["settings"] = settings.clone();
         let page =
             pages::fit(&experiment, &model, &posterior, &summary, &truth).map_err(Failure::new)?;
         output.publish(|folder| {

@@ -17,6 +17,7 @@ use crate::failure::{Failure, Result};
 use crate::output::{Destination, say};
 use crate::pages::{self, REPORT};
 use crate::progress::Bar;
+use crate::ranks;
 
 /// Nights are simulated together up to about this many cells.
 const BATCH_CELLS: usize = 1 << 23;
@@ -58,12 +59,15 @@ impl Simulate {
         let mut simulator = experiment.simulator()?;
         let shape = simulator.shape();
         let output = self.destination.open(&self.input.file, is_result)?;
-        output.publish(|folder| {
+        output.publish_together(|folder| {
             let bar = Bar::new();
-            bar.begin("simulating", self.count as usize);
+            
             let size = (BATCH_CELLS / (shape[0] * shape[1])).max(1);
-            for first in (0..self.count).step_by(size) {
-                let nights = (first..self.count).take(size);
+            let [rank, ranks] = ranks::place();
+            let own: Vec<_> = (0..self.count).skip(rank).step_by(ranks).collect();
+            bar.begin("simulating", own.len());
+            for nights in own.chunks(size) {
+                let (first, nights) = (nights[0], nights.iter().copied());
                 let keys = Key::batch(nights.clone().map(|night| experiment.night_key(night)));
                 let batch = simulator.run_batch(&keys).and_then(|nights| Ok(nights.read()?));
                 let batch = batch.map_err(|error| experiment.locate(error.into()))?;
@@ -77,7 +81,7 @@ impl Simulate {
                     self.report(&experiment, &waterfall.map_err(Failure::new)?, &device, folder)?;
                 }
             }
-            if self.format == Format::Npy { write_axes(&experiment.state, folder) } else { Ok(()) }
+            if self.format == Format::Npy && rank == 0 { write_axes(&experiment.state, folder) } else { Ok(()) }
         })?;
         let ([samples, channels], plural) = (shape, if self.count == 1 { "" } else { "s" });
         say(format_args!(

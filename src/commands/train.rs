@@ -1,12 +1,13 @@
 //! `rheplicant train`.
 
 use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
+
 
 use clap::Args;
 use rheplicant::{AnyOperator, Array, Assembly, Operator};
-use rheplicant_infer::Driver;
+use rheplicant_infer::{Checkpoints, Driver};
 use rheplicant_learn::{Emulator, History, Outcome, Stop, Surrogate, Task, TrainError, Trained};
 use rheplicant_plot::{Chart, Figure, Ink, Quantity};
 use serde_json::{Value, json};
@@ -15,9 +16,9 @@ use super::Input;
 use crate::data::npy;
 use crate::experiment::{Experiment, Lesson};
 use crate::failure::{Failure, Result};
-use crate::output::{Destination, say, write_json};
+use crate::output::{say, write_json};
 use crate::pages::{self, REPORT};
-use crate::progress::Bar;
+use crate::resume::{self, Resumable};
 
 const WEIGHTS: &str = "weights.bpk";
 const SUMMARY: &str = "training.json";
@@ -33,7 +34,7 @@ pub struct Train {
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     #[command(flatten)]
-    destination: Destination,
+    resumable: Resumable,
 }
 
 /// A trained stage, and how good it is.
@@ -51,11 +52,18 @@ impl Train {
     pub fn execute(self) -> Result<ExitCode> {
         let experiment = self.input.load_with_data(self.input.document()?, self.data.as_deref())?;
         let (node, lesson) = experiment.lesson()?;
-        let output = self.destination.open(&self.input.file, |name| {
+        let output = self.resumable.open(&self.input.file, |name| {
             [WEIGHTS, SUMMARY, PREDICTION, REPORT].contains(&name)
         })?;
-        let mut product = learn(&experiment, node, lesson)
-            .map_err(|error| experiment.locate_in_training(error))?;
+        let key = experiment.train_key().child(1);
+        let open = |folder: &Path| Checkpoints::for_training(folder, key).map_err(Failure::new);
+        let driver = self.resumable.driver(&output, key, open)?;
+        let mut product = learn(&experiment, node, lesson, driver).map_err(|error| match error {
+            rheplicant_learn::Error::Infer(error) => {
+                resume::failure(error, &output, |error| experiment.locate_in_training(error.into()))
+            }
+            error => experiment.locate_in_training(error),
+        })?;
         product.settings["seed"] = experiment.seed.into();
         let Product { history, settings, findings, .. } = &product;
         let (good, headline) = match history.stop {
@@ -97,8 +105,7 @@ impl Train {
     }
 }
 
-fn learn(experiment: &Experiment, node: &str, lesson: Lesson) -> rheplicant_learn::Result<Product> {
-    let driver = Driver::new(experiment.train_key().child(1), Arc::new(Bar::new()));
+fn learn(experiment: &Experiment, node: &str, lesson: Lesson, driver: Driver) -> rheplicant_learn::Result<Product> {
     let unit = experiment.units().data;
     match lesson {
         Lesson::Surrogate { task, architecture, training, against_stage, truth } => {

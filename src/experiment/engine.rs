@@ -34,6 +34,7 @@ pub const KEYS: &[&str] = &[
     "hmc",
     "vi",
     "ensemble",
+"nested",
 ];
 
 pub struct Choice {
@@ -81,6 +82,8 @@ macro_rules! update {
     };
 }
 
+pub(super) use update;
+
 pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let Some(fit) = fit else { return Ok(Choice::auto(Auto::default())) };
     let (map, cg) = (
@@ -100,7 +103,8 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let hmc = hmc(fit, &nuts)?;
     let vi = vi(fit, "vi", Vi { start: nuts.start.clone(), ..Vi::default() })?;
     let ensemble = ensemble(fit, &nuts.start)?;
-    let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
+    let nested = fit.optional("nested", super::nested::settings)?.unwrap_or_default();
+let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
     update!(auto, fit, { retries: Item::whole });
 
     let names = [
@@ -113,8 +117,7 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "plan",
         "laplace",
         "vi",
-        "ensemble",
-        "map",
+        "ensemble", "nested", "map",
     ]
     .map(|name| (name, name));
     let name = fit
@@ -135,7 +138,8 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "laplace" => Choice::new(name, laplace),
         "vi" => Choice::new(name, vi),
         "ensemble" => Choice::new(name, ensemble),
-        "map" => Choice::new(name, map),
+        "nested" => Choice::new(name, nested),
+"map" => Choice::new(name, map),
         _ => Choice::new("collapsed_nuts", Collapsed(nuts)),
     })
 }

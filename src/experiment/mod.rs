@@ -7,6 +7,7 @@ mod engine;
 mod grid;
 mod latents;
 mod locate;
+mod nested;
 mod noise;
 mod order;
 mod process;

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use burn::backend::DispatchDevice;
-use burn::tensor::{Device, Tensor};
+use burn::tensor::{Device, DeviceKind, Tensor};
 use cubecl::wgpu::{WgpuSetup, wgpu};
 
 use super::Gpu;
@@ -20,7 +20,7 @@ fn adapter() -> Result<&'static (Device, WgpuSetup), Error> {
     static ADAPTER: OnceLock<Result<(Device, WgpuSetup), Error>> = OnceLock::new();
     let open = || {
         let opened =
-            trace::guarded(|| Device::wgpu_options().init_with_setup().map_err(|e| e.to_string()));
+            trace::guarded(|| Device::wgpu_options().device_kind(card()).init_with_setup().map_err(|e| e.to_string()));
         let (device, setup) =
             opened.unwrap_or_else(|panic| Err(panic.to_string())).map_err(|reason| {
                 Error::NoGpu(format!("none was found ({reason}). Install the card's Vulkan driver"))
@@ -37,6 +37,15 @@ fn adapter() -> Result<&'static (Device, WgpuSetup), Error> {
         Ok((device, setup))
     };
     ADAPTER.get_or_init(open).as_ref().map_err(Clone::clone)
+}
+
+fn card() -> DeviceKind {
+    let Some(number) = crate::device::PREFERRED_GPU.get() else { return DeviceKind::default() };
+    let instance = wgpu::Instance::default();
+    let adapters = cubecl::future::block_on(instance.enumerate_adapters(wgpu::Backends::VULKAN));
+    let is_card = |found: &&wgpu::Adapter| found.get_info().device_type == wgpu::DeviceType::DiscreteGpu;
+    let own = number.checked_rem(adapters.iter().filter(is_card).count());
+    own.map_or(DeviceKind::default(), DeviceKind::DiscreteGpu)
 }
 
 /// The device for float32, and its name.

@@ -39,7 +39,15 @@ impl Checkpoints {
         engine: &impl Serialize,
         key: Key,
     ) -> Result<Self> {
-        let (folder, fingerprint) = (folder.into(), Fingerprint::new(target, engine, key)?);
+        Self::of(folder.into(), Fingerprint::new(target, engine, key)?)
+    }
+
+    /// The same for training a network, which itself refuses to continue if its task has changed.
+    pub fn for_training(folder: impl Into<PathBuf>, key: Key) -> Result<Self> {
+        Self::of(folder.into(), Fingerprint::of_key(key))
+    }
+
+    fn of(folder: PathBuf, fingerprint: Fingerprint) -> Result<Self> {
         let earlier: Option<Fingerprint> = read(&folder.join(FINGERPRINT))?;
         if let Some(what) = earlier.as_ref().and_then(|earlier| fingerprint.change(earlier)) {
             return Err(Error::Changed { folder: folder.display().to_string(), what });
@@ -56,6 +64,31 @@ impl Checkpoints {
     /// Whether `folder` holds checkpoints.
     pub fn exist(folder: &Path) -> bool {
         folder.join(FINGERPRINT).exists()
+    }
+
+    /// Removes the checkpoints in `folder`, and the folder if they were all that it held.
+    pub fn remove(folder: &Path) -> io::Result<()> {
+        if !folder.is_dir() {
+            return Ok(());
+        }
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            if name.ends_with(".state") || name.contains(".state-partial-") {
+                fs::remove_file(&path)?;
+            }
+        }
+        _ = fs::remove_dir(folder);
+        Ok(())
+    }
+
+    /// Text that is the same only for the same run.
+    pub fn fingerprint(&self) -> String {
+        format!("{:?}", self.fingerprint)
+    }
+
+    pub(super) fn changed(&self, what: &'static str) -> Error {
+        Error::Changed { folder: self.folder.display().to_string(), what }
     }
 
     pub(super) fn load<S: DeserializeOwned>(&self, key: Key) -> Result<Option<S>> {
@@ -84,7 +117,7 @@ impl Checkpoints {
 /// A file is CBOR, and then its checksum.
 fn write(path: &Path, value: &impl Serialize) -> Result<()> {
     let bytes = encode(value)?;
-    let partial = path.with_extension(format!("partial-{}", std::process::id()));
+    let partial = path.with_extension(format!("state-partial-{}", std::process::id()));
     let replace = || {
         let mut file = File::create(&partial)?;
         file.write_all(&bytes)?;

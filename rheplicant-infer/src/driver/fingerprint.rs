@@ -19,12 +19,15 @@ pub(super) struct Fingerprint {
 impl Fingerprint {
     pub fn new(target: &dyn Target, settings: &impl Serialize, key: Key) -> Result<Self> {
         Ok(Self {
-            version: env!("CARGO_PKG_VERSION").into(),
-            key,
             settings: xxhash_rust::xxh3::xxh3_64(&super::encode(settings)?),
             data: target.model().map(Model::data_fingerprint),
             density: probe(target)?,
+..Self::of_key(key)
         })
+    }
+
+    pub fn of_key(key: Key) -> Self {
+        Self { version: env!("CARGO_PKG_VERSION").into(), key, settings: 0, data: None, density: 0 }
     }
 
     /// What has changed since `earlier`.

@@ -53,6 +53,11 @@ impl Keeper<'_> {
         self.driver.checkpoints.as_ref().map_or(Ok(None), |saved| saved.load(self.key))
     }
 
+    /// The refusal of a saved state because `what` has changed since.
+    pub fn changed(&self, what: &'static str) -> Error {
+        self.driver.checkpoints.as_ref().map_or(Error::Stopped, |saved| saved.changed(what))
+    }
+
     /// Saves `state` if that is due. Gives [`Error::Stopped`] if the run should stop here.
     pub fn after_step<S: Serialize>(
         &mut self,

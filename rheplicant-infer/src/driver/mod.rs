@@ -77,9 +77,10 @@ impl Driver {
         Self { ranks: Some(ranks), ..self }
     }
 
-    /// The same run, reporting no progress: for the jobs within one step of a phase.
-    pub fn silent(&self) -> Self {
-        Self { progress: None, ..self.clone() }
+    /// The same run, for the jobs within one step of a loop: they report no progress, and are not
+    /// stopped half way.
+    pub fn inner(&self) -> Self {
+        Self { progress: None, stop: None, ..self.clone() }
     }
 
     fn should_stop(&self) -> bool {
@@ -107,7 +108,10 @@ impl Driver {
     ) -> Result<Vec<T>> {
         self.begin(phase, jobs.len() * steps);
         self.scope.depth.fetch_add(1, Relaxed);
-        let one = |index| job(index, self.key.child(index as u64));
+        let one = |index| match self.should_stop() {
+            true => Err(Error::Stopped),
+            false => job(index, self.key.child(index as u64)),
+        };
         let results: Vec<_> = jobs.into_par_iter().with_max_len(1).map(one).collect();
         self.scope.depth.fetch_sub(1, Relaxed);
         // A fault says more than the stop that another job met.

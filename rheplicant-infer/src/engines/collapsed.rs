@@ -4,12 +4,17 @@
 //! so `ln p(theta) = ln p(theta, m) - ln det R` plus a constant. The first term's gradient is the
 //! joint one at `m`, where the linear latents' own gradient vanishes.
 
-use rheplicant::{Field, Key, Stream};
+use std::f64::consts::TAU;
+
+use burn::tensor::{Device, Tensor};
+use rheplicant::{Array, Field, Key, Stream};
 use rheplicant_compile::{Linearity, Port};
 
 use crate::likelihood::Scale;
 use crate::linear::Jacobian;
+use crate::model::{Joint, Lazy, runner};
 use crate::nuts::Origin;
+use crate::prior::Family;
 use crate::target::{add_scaled, value_and_gradient};
 use crate::{
     Driver, Engine, Error, Evaluator, Factor, Function, Model, Nuts, Posterior, Result, Runner,
@@ -20,6 +25,9 @@ use crate::{
 const MAX_KEPT: usize = 200;
 /// The most arithmetic for a factor that has to be made anew at every step.
 const MAX_REFACTOR: usize = 1 << 20;
+
+/// A step to the mean that gains more log density than this is taken twice, for the sake of rounding.
+const MAX_GAIN: f64 = 1e5;
 
 /// NUTS with the linear latents integrated out. They are found from the model.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
@@ -50,7 +58,7 @@ impl Engine for Collapsed {
 }
 
 /// The posterior of the latents outside a linear block.
-pub(super) struct Marginal {
+pub(crate) struct Marginal {
     model: Model,
     /// The model without the clamps that the block passes through.
     smooth: Model,
@@ -62,6 +70,9 @@ pub(super) struct Marginal {
     /// A whole point near the peak. Each solve starts from its linear part.
     reference: Vec<f64>,
     information: Information,
+ conditional: Lazy,
+/// The latents that are kept.
+others: Vec<usize>,
 }
 
 enum Information {
@@ -108,9 +119,7 @@ impl Marginal {
             sites,
             kept,
             linear,
-            reference,
-            information,
-        }))
+            reference, information, conditional: Lazy::default(), others, }))
     }
 
     pub fn sample(mut self, nuts: &Nuts, retries: usize, driver: &Driver) -> Result<Posterior> {
@@ -125,27 +134,7 @@ impl Marginal {
         let kept = nuts.sample_from(&self, &origins, retries, driver)?;
 
         let [chains, draws] = kept.shape();
-        let check_every = (chains * draws * self.model.data().values().len()).div_ceil(1 << 26);
-        let start = || {
-            Ok((
-                self.worker()?,
-                self.model.physical()?.runner(),
-                [&self.model, &self.smooth].map(|model| model.joint.predict.runner()),
-            ))
-        };
-        let rows = driver.child(2).batches(
-            "drawing",
-            chains * draws,
-            start,
-            |(worker, physical, predictors), index, key| {
-                let mut values = vec![0.0; self.reference.len()];
-                physical.run(&[&worker.complete(kept.draw(index), key)?], &mut [&mut values])?;
-                if index.is_multiple_of(check_every) {
-                    self.check_unsaturated(predictors, &values)?;
-                }
-                Ok(values)
-            },
-        )?;
+        let values = self.complete(chains * draws, |index| kept.draw(index), &driver.child(2))?;
         let best = self.model.physical_flat(&if let Start::Map(_) = nuts.start {
             self.reference.clone()
         } else {
@@ -154,10 +143,63 @@ impl Marginal {
         let mut posterior = kept.with_draws(
             "collapsed_nuts",
             self.model.sites(),
-            rows.into_iter().flatten().collect(),
+            values
         );
         posterior.best = best;
         posterior.assess(&self.model)
+    }
+
+    /// The same, with its solves starting from the linear latents' mean at the start.
+    pub fn centred(mut self) -> Result<Self> {
+        let start: Vec<_> = self.kept.iter().map(|&at| self.reference[at]).collect();
+        let peak = self.worker()?.peak(&start)?;
+        if peak.iter().all(|value| value.is_finite()) {
+            self.reference = peak;
+        }
+        Ok(self)
+    }
+
+    pub fn note(&self) -> String {
+        format!("{} were integrated out, and then drawn exactly.", self.model.names(&self.block))
+    }
+
+    /// The physical values of the whole model at `count` points, with the linear latents drawn.
+    pub fn complete<'a>(
+        &self,
+        count: usize,
+        kept: impl Fn(usize) -> &'a [f64] + Sync,
+        driver: &Driver,
+    ) -> Result<Vec<f64>> {
+        let check_every = (count * self.model.data().values().len()).div_ceil(1 << 26);
+        let start = || {
+            Ok((
+                self.worker()?,
+                self.model.physical()?.runner(),
+                [&self.model, &self.smooth].map(|model| model.joint.predict.runner()),
+            ))
+        };
+        let rows = driver.batches("drawing", count, start, |(worker, physical, predictors), index, key| {
+            let mut values = vec![0.0; self.reference.len()];
+            physical.run(&[&worker.complete(kept(index), key)?], &mut [&mut values])?;
+            if index.is_multiple_of(check_every) {
+                self.check_unsaturated(predictors, &values)?;
+            }
+            Ok(values)
+        })?;
+        Ok(rows.concat())
+    }
+
+    /// From a whole point to the likelihood times the block's prior, and its gradient by the block.
+    fn conditional(&self) -> Result<&Function> {
+        let (block, smooth) = (self.block.clone(), &self.smooth);
+        let density = move |joint: &Joint, standard: &[Tensor<2>], device: &Device| {
+            let prior = |&index: &usize| Family::Normal.standard_density(&standard[index].clone().into());
+            let likelihood = joint.data_terms(&joint.space.physical(standard)?, device)?;
+            Ok(vec![block.iter().map(prior).fold(likelihood, |total, term| total + term)])
+        };
+        self.conditional.get(|| {
+            smooth.flattened(&smooth.joint.function(Vec::new(), density)?.gradient(&self.block)?, 1)
+        })
     }
 
     fn check_unsaturated(&self, [real, smooth]: &mut [Runner; 2], values: &[f64]) -> Result<()> {
@@ -193,11 +235,10 @@ impl Marginal {
             }
         };
         let (point, density) =
-            (self.reference.clone(), self.smooth.standard_density(true)?.runner());
+(self.reference.clone(), self.smooth.standard_density(true)?.runner());
         Ok(Worker {
             marginal: self,
-            density,
-            varying,
+            density, conditional: None, varying,
             factor: None,
             gradient: point.clone(),
             step: vec![0.0; self.linear.len()],
@@ -237,6 +278,14 @@ impl Target for Marginal {
         self.kept.iter().map(|&at| whole[at]).collect()
     }
 
+    fn prefers_batches(&self) -> bool {
+        self.model.prefers_batches() && matches!(self.information, Information::Fixed(_))
+    }
+
+    fn cube_to_point(&self, cube: &[f64], point: &mut [f64]) {
+        self.model.quantiles(self.others.iter().copied(), cube, point);
+    }
+
     fn cost(&self) -> usize {
         self.model.target().cost()
     }
@@ -251,7 +300,7 @@ impl Target for Marginal {
 struct Worker<'a> {
     marginal: &'a Marginal,
     density: Runner,
-    varying: Option<(Jacobian, Runner)>,
+conditional: Option<Runner>, varying: Option<(Jacobian, Runner)>,
     /// The latest factor, if it varies.
     factor: Option<Factor>,
     /// A whole point and the joint gradient, and a vector over the block.
@@ -271,12 +320,33 @@ impl Worker<'_> {
 
     /// Sets the kept latents, and moves the linear ones to their mean.
     fn solve(&mut self, kept: &[f64]) -> Result<()> {
+        self.place(kept)?;
+        self.newton_step().map(drop)
+    }
+
+    fn place(&mut self, kept: &[f64]) -> Result<()> {
         self.point.copy_from_slice(&self.marginal.reference);
         self.marginal.kept.iter().zip(kept).for_each(|(&at, &value)| self.point[at] = value);
         if let Some((jacobian, _)) = &mut self.varying {
             self.factor = factor_at(&self.marginal.smooth, jacobian, &self.point)?;
         }
-        self.newton_step().map(drop)
+        Ok(())
+    }
+
+    fn conditional(&mut self) -> Result<(&mut Runner, &[f64], &mut [f64])> {
+        let runner = runner(&mut self.conditional, || self.marginal.conditional())?;
+        Ok((runner, &self.point, &mut self.step))
+    }
+
+    /// The integral over the block, given the log of its integrand at `point` and, in `step`, the
+    /// gradient there. Moves to the mean, and says whether the answer is free of cancellation.
+    fn integrate(&mut self, value: f64) -> (f64, bool) {
+        let Some(factor) = Self::factor(self.marginal, &self.factor) else { return (f64::NAN, true) };
+        let gain = 0.5 * factor.solve_both(&mut self.step);
+        self.step.iter().zip(&self.marginal.linear).for_each(|(step, &at)| self.point[at] += step);
+        let peak = value + gain;
+        let volume = 0.5 * self.step.len() as f64 * TAU.ln() - factor.log_det();
+        (peak + volume, gain < MAX_GAIN.max(peak.abs()))
     }
 
     /// One step reaches the mean, but for rounding. Returns the log density there.
@@ -325,5 +395,37 @@ impl Evaluator for Worker<'_> {
             add_scaled(gradient, -1.0, &term);
         }
         Ok(value - factor.log_det())
+    }
+
+    fn log_likelihood(&mut self, kept: &[f64]) -> Result<f64> {
+        self.place(kept)?;
+        let mut once = || {
+            let (runner, point, gradient) = self.conditional()?;
+            value_and_gradient(runner, &[point], gradient).map(|value| self.integrate(value))
+        };
+        match once()? {
+            (integral, true) => Ok(integral),
+            _ => Ok(once()?.0),
+        }
+    }
+
+    fn log_likelihoods(&mut self, points: &[f64], out: &mut [f64]) -> Result<()> {
+        let each = || points.chunks(self.marginal.kept.len());
+        let mut settled = vec![false; out.len()];
+        if self.marginal.prefers_batches() {
+            let mut rows = Vec::with_capacity(out.len() * self.point.len());
+            for kept in each() {
+                self.place(kept)?;
+                rows.extend(&self.point);
+            }
+            let rows = Array::new([out.len(), self.point.len()], rows)?.into();
+            let (found, gradients) = self.conditional()?.0.map_and_read(&[rows], 1)?;
+            for (at, &value) in found[0].read()?.values().iter().enumerate() {
+                self.step.copy_from_slice(gradients.row_values(at));
+                (out[at], settled[at]) = self.integrate(value);
+            }
+        }
+        let mut rest = each().zip(out).zip(settled).filter(|(_, settled)| !settled);
+        rest.try_for_each(|((kept, out), _)| self.log_likelihood(kept).map(|value| *out = value))
     }
 }

@@ -8,6 +8,7 @@ mod sweep;
 
 pub use auto::{Auto, Route};
 pub use collapsed::Collapsed;
+pub(crate) use collapsed::Marginal;
 pub use laplace::Laplace;
 pub use plan::{Block, BlockEngine, Plan};
 

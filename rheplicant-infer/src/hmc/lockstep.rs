@@ -105,6 +105,17 @@ impl<'a> Lockstep<'a> {
         })
     }
 
+    /// The chains' points and keys, for a checkpoint.
+    pub fn rows(&self) -> Result<Vec<Array>> {
+        self.points.iter().chain([&self.keys]).map(|batch| Ok(batch.read()?)).collect()
+    }
+
+    pub fn restore(&mut self, rows: Vec<Array>, mass: &mut InverseMass) -> Result<()> {
+        self.points = rows.into_iter().map(Batch::from).collect();
+        self.keys = self.points.remove(POINT);
+        self.set_mass(mass)
+    }
+
     /// From now on the chains use `mass`, which is cut to the rank that they can take.
     pub fn set_mass(&mut self, mass: &mut InverseMass) -> Result<()> {
         for (index, value) in root_values(mass, self.rank).into_iter().enumerate() {

@@ -3,20 +3,21 @@
 mod leapfrog;
 mod length;
 mod lockstep;
+mod run;
 
 pub use length::Length;
 
 use rheplicant::Array;
 
 use crate::error::require;
-use crate::nuts::{Transition, Tuner, check_tuning, first_points};
+use crate::nuts::{Tuner, check_tuning, first_points};
 use crate::posterior::check_draws;
 use crate::rows::MAX_KEY_STEPS;
 use crate::stepper::Source;
-use crate::target::Point;
 use crate::{Driver, Engine, Metric, Posterior, Result, Start, Target};
 use length::{MAX_STEPS, Pacer};
 use lockstep::Lockstep;
+use run::Run;
 
 const MAX_CHAINS: usize = 1 << 16;
 /// The most values in all chains' positions. A transition holds about 16 arrays of that size.
@@ -102,27 +103,36 @@ impl Hmc {
         let warmup = self.warmup.unwrap_or(metric.warmup().min(400));
         let (counts, white) = ([warmup, chains.min(TEACHERS)], origins[0].factor.is_some());
         let mut tuner = Tuner::new(metric, self.target_accept, counts, &starts[0], white);
-        let mut pacer = Pacer::new(self.length, self.jitter, chains);
+        let pacer = Pacer::new(self.length, self.jitter, chains);
         let (mass, key) = ((&mut tuner.mass, rank), driver.key().child(2));
         let mut lockstep = Lockstep::new(source, (&origins[0], &starts), mass, key)?;
 
-        driver.begin("sampling", warmup + draws * self.thin);
-        warm_up(&mut lockstep, &mut tuner, &mut pacer, driver)?;
-        let mut values = vec![0.0; chains * draws * dim];
-        let mut transitions = vec![Transition::default(); chains * draws];
-        let step_size = tuner.step_size();
-        for count in 0..draws * self.thin {
-            let flight = lockstep.fly(step_size, pacer.steps(step_size, false))?;
-            lockstep.take(&flight);
-            for (chain, next) in flight.transitions().enumerate() {
-                let at = chain * draws + count / self.thin;
-                let step_size = if next.diverged { step_size } else { next.step_size };
-                let diverged = transitions[at].diverged || next.diverged;
-                transitions[at] = Transition { diverged, step_size, ..next };
-                values[at * dim..][..dim].copy_from_slice(flight.draw(chain));
+        let (steps, mut keeper) = (warmup + draws * self.thin, driver.keeper(key));
+        let mut run = match keeper.load()? {
+            Some(saved) => {
+                let (mut run, rows): (Run, _) = saved;
+                lockstep.restore(rows, &mut run.tuner.mass)?;
+                run
             }
+            None => Run { tuner, pacer, taken: 0, values: Vec::new(), transitions: Vec::new() },
+        };
+        driver.begin("sampling", steps - run.taken);
+        while run.taken < steps {
+            if run.tuner.is_lost() && run.taken <= warmup {
+                run.tuner.find_step_size(|_, step| Ok(lockstep.fly(step, 1)?.acceptance()[0]))?;
+            }
+            match run.taken.checked_sub(warmup) {
+                None => run.warm_up(&mut lockstep)?,
+                Some(count) => run.draw(&mut lockstep, count.is_multiple_of(self.thin))?,
+            }
+            run.taken += 1;
             driver.advance();
+            keeper.after_step(run.taken == steps, || Ok((&run, lockstep.rows()?)))?;
         }
+        let Run { pacer, values, transitions, .. } = run;
+        let by_chain = || (0..chains * draws).map(|at| at % draws * chains + at / draws);
+        let transitions: Vec<_> = by_chain().map(|at| transitions[at]).collect();
+        let mut values = by_chain().map(|at| &values[at * dim..][..dim]).collect::<Vec<_>>().concat();
         if source.functions.is_none() {
             values =
                 source.physical(&Array::new([chains * draws, dim], values)?.into())?.into_values();
@@ -136,48 +146,6 @@ impl Hmc {
             )
         }));
         self.start.note(target, &origins, &mut posterior).map(|()| posterior)
-    }
-}
-
-fn warm_up(
-    lockstep: &mut Lockstep,
-    tuner: &mut Tuner,
-    pacer: &mut Pacer,
-    driver: &Driver,
-) -> Result<()> {
-    let mut positions = lockstep.points[0].read()?;
-    loop {
-        if tuner.is_lost() {
-            tuner.find_step_size(|_, step| Ok(lockstep.fly(step, 1)?.acceptance()[0]))?;
-        }
-        if !tuner.is_tuning() {
-            return Ok(());
-        }
-        let (step_size, steps) = (tuner.step_size(), pacer.steps(tuner.step_size(), true));
-        let flight = lockstep.fly(step_size, steps)?;
-        lockstep.take(&flight);
-        let teachers: Vec<_> = flight.transitions().take(TEACHERS).collect();
-        if pacer.is_tuned() {
-            let (ends, momenta) = (flight.tips[0].read()?, flight.tips[3].read()?);
-            let chances: Vec<_> = teachers.iter().map(|t| t.acceptance).collect();
-            pacer.tune(
-                [&positions, &ends, &momenta],
-                &chances,
-                &mut tuner.mass,
-                (step_size, steps),
-            );
-        }
-        positions = lockstep.points[0].read()?;
-        let gradients = lockstep.points[1].read()?;
-        let point = |(chain, t): (usize, &Transition)| {
-            let [x, gradient] = [&positions, &gradients].map(|all| all.row_values(chain).to_vec());
-            t.moved.then_some(Point { x, gradient, value: t.log_density })
-        };
-        let points: Vec<_> = teachers.iter().enumerate().filter_map(point).collect();
-        if tuner.tune(flight.acceptance(), &points) {
-            lockstep.set_mass(&mut tuner.mass)?;
-        }
-        driver.advance();
     }
 }
 

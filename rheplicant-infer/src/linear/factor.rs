@@ -7,11 +7,12 @@
 use std::sync::Arc;
 
 use faer::Mat;
+use serde::{Deserialize as _, Serialize as _};
 
 use crate::target::dot;
 
 /// Which unknowns are local to a group, and which global.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Layout {
     pub groups: usize,
     /// The position in a flat vector of local unknown `k` of group `g`, at `k * groups + g`.
@@ -41,13 +42,18 @@ impl Layout {
 }
 
 /// An upper-triangular square root `R` of an information matrix.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Factor {
-    pub(crate) layout: Arc<Layout>,
+    #[serde(serialize_with = "Layout::serialize", deserialize_with = "shared")]
+pub(crate) layout: Arc<Layout>,
     /// Row `k`, column `j` of every group, at `(k * width + j) * groups`.
     local: Vec<f64>,
     /// The rows of the global unknowns.
     pub(crate) global: Vec<Vec<f64>>,
+}
+
+fn shared<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<Layout>, D::Error> {
+    Layout::deserialize(deserializer).map(Arc::new)
 }
 
 impl Factor {

@@ -43,7 +43,7 @@ impl Model {
     }
 
     /// A function of the latents as one of a row. All but its first `kept` outputs become one row.
-    fn flattened(&self, function: &Function, kept: usize) -> Result<Function> {
+    pub(crate) fn flattened(&self, function: &Function, kept: usize) -> Result<Function> {
         let (sites, function) = (self.sites().to_vec(), function.clone());
         let ports = vec![Port::hot([1, dimension(&sites)])];
         Ok(Function::new(ports, &self.joint.execution, move |row, device| {

@@ -21,7 +21,7 @@ pub use batched::BatchDensity;
 pub use builder::ModelBuilder;
 pub(crate) use joint::Joint;
 pub use operations::Traced;
-pub(crate) use target::View;
+pub(crate) use target::{View, runner};
 
 use crate::latent::by_name;
 use crate::likelihood::{Likelihood, Scale};

@@ -197,7 +197,7 @@ struct Runners {
     physical: Option<Runner>,
 }
 
-fn runner<'a, 'b>(
+pub(crate) fn runner<'a, 'b>(
     slot: &'a mut Option<Runner>,
     function: impl FnOnce() -> Result<&'b Function>,
 ) -> Result<&'a mut Runner> {

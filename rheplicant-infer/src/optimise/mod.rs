@@ -69,7 +69,7 @@ impl Default for Map {
 }
 
 /// Where one start ended.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Optimum {
     /// In standard coordinates.
     pub point: Vec<f64>,
@@ -91,20 +91,23 @@ impl Map {
 
         self.check_settings()?;
         let (declared, ridge) = (target.start(), target.prior_precision());
-        let one = |index: usize, key: Key| {
+        let climb = |index: usize, key: Key| {
             let (mut evaluator, mut stream) = (target.evaluator()?, key.stream());
             let propose = |attempt| {
                 if index + attempt == 0 { declared.clone() } else { target.draw_prior(&mut stream) }
             };
             let start = Point::first_finite(&mut *evaluator, propose)?;
-            let end = start.map(|start| self.climb(&mut *evaluator, start, &ridge)).transpose();
-            driver.advance();
-            end
+            start.map(|start| self.climb(&mut *evaluator, start, &ridge)).transpose()
+        };
+        // A start is saved whole, as a loop of one step.
+        let one = |index, key| {
+            let step = |end: &mut _| climb(index, key).map(|found| *end = found).map(|()| false);
+            driver.iterate(key, || Ok(None), step).inspect(|_| driver.advance())
         };
         let (mut done, mut wanted) = (0, self.starts.unwrap_or(affordable.clamp(4, 64)));
         let mut ends = Vec::<Optimum>::new();
         while done < wanted {
-            ends.extend(driver.run("optimising", done..wanted, 1, one)?.into_iter().flatten());
+            ends.extend(driver.share("optimising", done..wanted, 1, one)?.into_iter().flatten());
             ends.sort_by(|a, b| b.log_density.total_cmp(&a.log_density));
             // Of ends that tie to rounding, one that has converged goes first.
             let best = ends.first().ok_or_else(|| no_start(target, &declared))?.log_density;

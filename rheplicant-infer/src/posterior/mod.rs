@@ -12,7 +12,7 @@ pub use table::Table;
 
 use crate::error::require;
 use crate::latent::{by_name, dimension};
-use crate::{Fit, Loss, Result, Site, Target, Values};
+use crate::{Fit, Loss, NestedRun, Result, Site, Target, Values};
 
 /// The most values that a posterior may hold: 8 GiB.
 const MAX_VALUES: usize = 1 << 30;
@@ -59,7 +59,9 @@ pub struct Posterior {
     pub pareto_k: Option<f64>,
     /// For a variational fit its loss, and for an ensemble each member's.
     pub losses: Vec<Loss>,
-    pub(crate) problems: Vec<Problem>,
+    /// For nested sampling, its modes and the rest of its record.
+pub nested: Option<NestedRun>,
+pub(crate) problems: Vec<Problem>,
     /// By name, a value for each draw.
     pub(crate) statistics: IndexMap<&'static str, Vec<f64>>,
     pub(crate) best: Vec<f64>,
@@ -83,6 +85,7 @@ impl Posterior {
             fit: None,
             pareto_k: None,
             losses: Vec::new(),
+nested: None,
             problems: Vec::new(),
             statistics: IndexMap::new(),
             best: values[..dimension(sites)].to_vec(),

@@ -54,6 +54,12 @@ impl Posterior {
                 }
             }
         }
+        if let Some(run) = &self.nested {
+            let group = file.create_group("nested")?;
+            let axis = Axis::new(&group, "point", run.birth.len())?;
+            variable(&group, "log_likelihood", &[&axis], &run.log_likelihood)?;
+            variable(&group, "birth", &[&axis], &run.birth)?;
+        }
         file.close()
     }
 

@@ -108,6 +108,18 @@ pub enum Problem {
         100.0 * efficiency
     )]
     Inefficient { efficiency: f64 },
+    #[error("The budget `{budget}` ended the run, so the evidence and the posterior are incomplete. Raise it.")]
+    Incomplete { budget: &'static str },
+    #[error(
+        "New points were not uniform within the contour (p = {p_value:.1e}), so the evidence is \
+         biased. Use more live points, or more slice steps."
+    )]
+    NotUniform { p_value: f64 },
+    #[error(
+        "The posterior of `{latent}` lies so far out in its prior that nested sampling cannot \
+         resolve it. Widen that prior."
+    )]
+    BeyondPrior { latent: String },
 }
 
 /// A posterior in numbers. It prints as a table.

@@ -8,7 +8,7 @@ pub use guide::Guide;
 
 use std::ops::ControlFlow;
 
-use rheplicant::Array;
+use rheplicant::{Array, Batch};
 use rheplicant_compile::Port;
 
 use crate::error::require;
@@ -74,7 +74,7 @@ impl Default for Ensemble {
 }
 
 /// How one fit went. The loss is minus the evidence lower bound, or minus a point's log density.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Loss {
     /// The mean over each of up to 100 equal stretches of steps.
     pub curve: Vec<f64>,
@@ -193,7 +193,13 @@ impl Ensemble {
         let stretch = vi.steps.div_ceil(CURVE);
         let mut losses = vec![Loss { curve: Vec::new(), last: f64::NAN }; members];
         let (mut taken, mut lost) = (0, vec![0; members]);
-        driver.begin("fitting", vi.steps.div_ceil(stretch));
+        let mut keeper = driver.keeper(driver.key().child(3));
+        if let Some(saved) = keeper.load()? {
+            let rows: Vec<Array>;
+            (rows, taken, losses, lost) = saved;
+            state = rows.into_iter().map(Batch::from).collect();
+        }
+        driver.begin("fitting", (vi.steps - taken).div_ceil(stretch));
         while taken < vi.steps {
             let steps = stretch.min(vi.steps - taken);
             state = stepper.iterate(state, steps)?;
@@ -207,6 +213,10 @@ impl Ensemble {
                 *lost += if taken > settling { tally[1] as usize } else { 0 };
             }
             driver.advance();
+            keeper.after_step(taken == vi.steps, || {
+                let rows = state.iter().map(Batch::read).collect::<Result<Vec<_>, _>>()?;
+                Ok((rows, taken, &losses, &lost))
+            })?;
             if watch(taken, &losses).is_break() {
                 break;
             }

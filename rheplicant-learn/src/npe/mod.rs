@@ -55,15 +55,22 @@ impl Embedding {
 
     /// The latents, in standard coordinates and then in physical units, and the features, of `count`
     /// simulations.
-    fn simulate(&self, model: &Model, count: usize, key: Key) -> Result<[Array; 3]> {
-        let (chunk, mut tables) =
-            (CHUNK.div_ceil(model.data().values().len()), [const { Vec::new() }; 3]);
-        for first in (0..count.max(1)).step_by(chunk) {
-            let pairs = model.simulate_pairs(first..count.min(first + chunk), key)?;
+    fn simulate(&self, model: &Model, count: usize, driver: &Driver) -> Result<[Array; 3]> {
+        let (ranks, mut tables) = (driver.processes(), [const { Vec::new() }; 3]);
+        let chunk = CHUNK.div_ceil(model.data().values().len()).min(count.max(1).div_ceil(ranks));
+        let one = |number: usize| {
+            let pairs = model.simulate_pairs(number * chunk..count.min((number + 1) * chunk), driver.key())?;
             let parts = [pairs.standard, pairs.values, self.features(model, &pairs.data)?];
             let width: usize = parts.iter().map(|part| part.shape()[1]).sum();
-            require_count("simulations", count, MAX_VALUES / width)?;
-            tables.iter_mut().zip(parts).for_each(|(table, part)| table.extend(part.into_values()));
+            require_count("simulations", count, MAX_VALUES / width).map(|()| parts)
+        };
+        // A chunk fills the threads by itself, so each rank takes one at a time.
+        let chunks = count.max(1).div_ceil(chunk);
+        for first in (0..chunks).step_by(ranks) {
+            let job = |number, _| one(number).map_err(engine_error);
+            for parts in driver.share("simulating", first..chunks.min(first + ranks), 0, job)? {
+                tables.iter_mut().zip(parts).for_each(|(table, part)| table.extend(part.into_values()));
+            }
         }
         let [a, b, c] =
             tables.map(|table: Vec<f64>| Array::new([count, table.len() / count], table));
@@ -163,7 +170,7 @@ impl Npe {
         let network = self.architecture.init(inputs, mixture.len(), driver.key().child(0))?;
         let weights = mixture.apart(network.weights()?, driver.key().child(4));
         let [latents, _, features] =
-            self.embedding.simulate(model, self.simulations, driver.key().child(1))?;
+            self.embedding.simulate(model, self.simulations, &driver.child(1))?;
         let column =
             |i| Interval::around(features.values().iter().skip(i).step_by(inputs).copied());
         let domain = Domain {

@@ -17,7 +17,7 @@ pub struct Trained<T> {
 }
 
 /// The losses at one step.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Check {
     /// The steps taken.
     pub step: usize,

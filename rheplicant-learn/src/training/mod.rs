@@ -115,6 +115,17 @@ impl Training {
         require(total.is_finite(), "the loss before training", total, "finite")?;
         let (mut checks, mut best, mut last) = (vec![first], first, first);
         let mut weights = stepper.weights();
+        let (mut keeper, settings) = (driver.keeper(key), format!("{self:?}"));
+        if let Some(saved) = keeper.load()? {
+            let (earlier, state, kept): (String, _, Array);
+            (earlier, state, kept, checks, best) = saved;
+            // The first losses stand for the data, the twin and the network.
+            if earlier != settings || checks[0] != first {
+                return Err(keeper.changed("the training's task or a setting").into());
+            }
+            stepper.restore(state);
+            (weights, last) = (kept.into(), checks[checks.len() - 1]);
+        }
         let patience = self.patience.unwrap_or(usize::MAX);
         let finite = |check: Check| (check.training + check.validation).is_finite();
         while last.step < self.steps && last.step - best.step < patience && finite(last) {
@@ -126,6 +137,8 @@ impl Training {
             }
             checks.push(last);
             (0..steps).for_each(|_| driver.advance());
+let state = || Ok((&settings, stepper.save()?, weights.read()?, &checks, best));
+keeper.after_step(last.step == self.steps, state)?;
         }
         // Not the held-out loss, which may rise through over-fitting alone.
         let limit = first.training + RUNAWAY * (first.training.abs() + 1.0);

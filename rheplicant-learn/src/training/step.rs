@@ -14,6 +14,9 @@ type Runner = rheplicant_compile::Runner<rheplicant::Error>;
 /// The weights as one row, Adam's two moments, and the count of steps.
 const STATE: usize = 4;
 
+/// What a checkpoint holds of a `Stepper`.
+pub(super) type Saved = (Vec<Array>, Vec<usize>, Stream);
+
 pub(super) struct Stepper<'a> {
     minibatches: &'a Minibatches,
     steps: Vec<Runner>,
@@ -43,6 +46,16 @@ impl<'a> Stepper<'a> {
             waiting: Vec::new(),
             stream: key.stream(),
         })
+    }
+
+    pub fn save(&self) -> rheplicant_infer::Result<Saved> {
+        let state = self.state.iter().map(Batch::read).collect::<Result<_, _>>()?;
+        Ok((state, self.waiting.clone(), self.stream.clone()))
+    }
+
+    pub fn restore(&mut self, (state, waiting, stream): Saved) {
+        self.state = state.into_iter().map(Batch::from).collect();
+        (self.waiting, self.stream) = (waiting, stream);
     }
 
     pub fn weights(&self) -> Batch {
