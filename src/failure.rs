@@ -63,7 +63,7 @@ impl Failure {
         Self {
             message: format!("{}:{line}: {message}", origin.source.name),
             origin: Some(origin.clone()),
-code: BAD_INPUT,
+            code: BAD_INPUT,
         }
     }
 

@@ -34,8 +34,8 @@ enum Command {
     /// Fit the data, or a simulation when the experiment has none
     Run(commands::Run),
     /// Tabulate the evidences and Bayes factors of runs on the same data
-Compare(commands::Compare),
-/// Write simulated waterfalls as NumPy or RHINO files
+    Compare(commands::Compare),
+    /// Write simulated waterfalls as NumPy or RHINO files
     Simulate(commands::Simulate),
     /// Flag, average, calibrate and filter the data as the twin says, without fitting
     Process(commands::Process),
@@ -53,11 +53,11 @@ Compare(commands::Compare),
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
-ranks::launch(|| match command {
+    ranks::launch(|| match command {
         Command::New(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Compare(command) => command.execute(),
-Command::Simulate(command) => command.execute(),
+        Command::Simulate(command) => command.execute(),
         Command::Process(command) => command.execute(),
         Command::Forecast(command) => command.execute(),
         Command::Train(command) => command.execute(),

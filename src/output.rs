@@ -47,7 +47,12 @@ impl Destination {
     }
 
     /// As `open`, for a command that keeps checkpoints.
-    pub fn open_to_resume(&self, experiment: &Path, is_result: fn(&str) -> bool, resume: bool) -> Result<Output> {
+    pub fn open_to_resume(
+        &self,
+        experiment: &Path,
+        is_result: fn(&str) -> bool,
+        resume: bool,
+    ) -> Result<Output> {
         shared(is_result, || {
             let folder = match &self.out {
                 None if resume => Some(latest_unfinished(experiment)?),
@@ -59,7 +64,12 @@ impl Destination {
         })
     }
 
-    fn claim(&self, folder: Option<PathBuf>, experiment: &Path, is_result: fn(&str) -> bool) -> Result<Output> {
+    fn claim(
+        &self,
+        folder: Option<PathBuf>,
+        experiment: &Path,
+        is_result: fn(&str) -> bool,
+    ) -> Result<Output> {
         let created = folder.as_ref().is_none_or(|folder| !folder.exists());
         let fresh = || new_folder(experiment).map_err(|error| unwritable(Path::new("runs"), error));
         let folder = folder.map_or_else(fresh, Ok)?;
@@ -80,7 +90,9 @@ fn shared(is_result: fn(&str) -> bool, open: impl FnOnce() -> Result<Output>) ->
 
 fn latest_unfinished(experiment: &Path) -> Result<PathBuf> {
     let stem = format!("{}-", experiment.file_stem().unwrap_or_default().to_string_lossy());
-    let numbered = |name: String| Some((name.strip_prefix(&stem)?.parse::<u32>().ok()?, Path::new("runs").join(name)));
+    let numbered = |name: String| {
+        Some((name.strip_prefix(&stem)?.parse::<u32>().ok()?, Path::new("runs").join(name)))
+    };
     let runs = names(Path::new("runs")).unwrap_or_default().into_iter().filter_map(numbered);
     let latest = runs.filter(|(_, folder)| Checkpoints::exist(&folder.join(CHECKPOINTS))).max();
     latest.map(|(_, folder)| folder).ok_or_else(|| {
@@ -115,7 +127,10 @@ impl Output {
         // Not every system can lock a folder.
         self.lock = File::open(folder).ok();
         if let Some(Err(fs::TryLockError::WouldBlock)) = self.lock.as_ref().map(File::try_lock) {
-            return Err(Failure::in_file(folder, "another run is using this folder; choose another --out"));
+            return Err(Failure::in_file(
+                folder,
+                "another run is using this folder; choose another --out",
+            ));
         }
         let is_unfinished = Checkpoints::exist(&saved);
         if is_unfinished && !resume && !self.force {
@@ -125,12 +140,16 @@ impl Output {
             ));
         }
         if resume && !is_unfinished && folder.join(LAST).exists() {
-            return Err(Failure::in_file(folder, "this run has finished, so there is nothing to resume"));
+            return Err(Failure::in_file(
+                folder,
+                "this run has finished, so there is nothing to resume",
+            ));
         }
         let mut abandoned = names(folder).map_err(|error| unwritable(folder, error))?;
         abandoned.retain(|name| resume && name.starts_with(STAGING));
         let removed = abandoned.iter().try_for_each(|name| fs::remove_dir_all(folder.join(name)));
-        let removed = removed.and_then(|()| if self.force { Checkpoints::remove(&saved) } else { Ok(()) });
+        let removed =
+            removed.and_then(|()| if self.force { Checkpoints::remove(&saved) } else { Ok(()) });
         self.force |= resume;
         removed.map_err(|error| unwritable(folder, error))
     }
@@ -144,7 +163,8 @@ impl Output {
     /// As `publish`, but every rank writes its own files.
     pub fn publish_together(&self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let together = |staging: &Path| {
-            let name = ranks::from_first(&staging.file_name().unwrap_or_default().to_string_lossy())?;
+            let name =
+                ranks::from_first(&staging.file_name().unwrap_or_default().to_string_lossy())?;
             write(&self.folder.join(name))?;
             ranks::from_first("").map(drop)
         };
@@ -153,15 +173,19 @@ impl Output {
 
     fn stage(&self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let failed = |error| unwritable(&self.folder, error);
-        let staging = tempfile::Builder::new().prefix(STAGING).tempdir_in(&self.folder).map_err(failed)?;
+        let staging =
+            tempfile::Builder::new().prefix(STAGING).tempdir_in(&self.folder).map_err(failed)?;
         write(staging.path())?;
         let saved = self.folder.join(CHECKPOINTS);
         let has_checkpoints = self.lock.is_some() && Checkpoints::exist(&saved);
-        let (earlier, mut fresh) = (self.earlier_results()?, names(staging.path()).map_err(failed)?);
+        let (earlier, mut fresh) =
+            (self.earlier_results()?, names(staging.path()).map_err(failed)?);
         fresh.sort_by_key(|name| name == LAST);
         // The results must be on the disk before the checkpoints leave it.
         for name in fresh.iter().filter(|_| has_checkpoints) {
-            File::open(staging.path().join(name)).and_then(|file| file.sync_all()).map_err(failed)?;
+            File::open(staging.path().join(name))
+                .and_then(|file| file.sync_all())
+                .map_err(failed)?;
         }
         for name in &fresh {
             fs::rename(staging.path().join(name), self.folder.join(name)).map_err(failed)?;
@@ -214,6 +238,6 @@ pub fn write_json(path: &Path, value: &serde_json::Value) -> Result<()> {
 /// Prints to standard output. A reader that has gone away, as `head` does, is no error.
 pub fn say(text: impl std::fmt::Display) {
     if ranks::is_first() {
-_ = writeln!(io::stdout(), "{text}");
-}
+        _ = writeln!(io::stdout(), "{text}");
+    }
 }

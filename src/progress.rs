@@ -12,9 +12,9 @@ impl Bar {
         let style = ProgressStyle::with_template("{msg:>11} {wide_bar} {pos}/{len}, {eta} left");
         let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
         if !crate::ranks::is_first() {
-bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
-}
-bar.enable_steady_tick(Duration::from_millis(200));
+            bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+        }
+        bar.enable_steady_tick(Duration::from_millis(200));
         Self(bar.with_message("preparing"))
     }
 }

@@ -85,10 +85,15 @@ mod world {
                 Error::Encoding("ranks can exchange 2 GiB at a time; keep fewer draws".into())
             })?;
             let counts: Vec<_> = lengths.iter().map(|&length| length as i32).collect();
-            let starts = counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count)));
+            let starts =
+                counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count)));
             let (starts, mut all): (Vec<_>, _) = (starts.collect(), vec![0u8; total as usize]);
-            world.all_gather_varcount_into(own, &mut PartitionMut::new(&mut all[..], &counts[..], &starts[..]));
-            let part = |(&start, &count): (&i32, &i32)| all[start as usize..][..count as usize].to_vec();
+            world.all_gather_varcount_into(
+                own,
+                &mut PartitionMut::new(&mut all[..], &counts[..], &starts[..]),
+            );
+            let part =
+                |(&start, &count): (&i32, &i32)| all[start as usize..][..count as usize].to_vec();
             Ok(starts.iter().zip(&counts).map(part).collect())
         }
     }
@@ -117,7 +122,9 @@ mod world {
     pub enum Joined {}
 
     pub fn join() -> Option<Joined> {
-        eprintln!("note: this build has no MPI, so each process works alone; build with --features mpi");
+        eprintln!(
+            "note: this build has no MPI, so each process works alone; build with --features mpi"
+        );
         None
     }
 

@@ -63,9 +63,12 @@ impl Resumable {
         }
         let (started, limit) = (Instant::now(), self.time_limit);
         let stop = move || {
-            signalled.load(Ordering::Relaxed) || limit.is_some_and(|limit| started.elapsed() >= limit)
+            signalled.load(Ordering::Relaxed)
+                || limit.is_some_and(|limit| started.elapsed() >= limit)
         };
-        Ok(ranks::join(Driver::new(key, Arc::new(Bar::new()))).with_checkpoints(checkpoints).with_stop(stop))
+        Ok(ranks::join(Driver::new(key, Arc::new(Bar::new())))
+            .with_checkpoints(checkpoints)
+            .with_stop(stop))
     }
 }
 
@@ -76,7 +79,9 @@ pub fn failure(error: Error, output: &Output, locate: impl FnOnce(Error) -> Fail
             "the run was stopped; to continue it, repeat the command with --resume --out {:?}",
             output.folder().display().to_string()
         )),
-        error @ (Error::Write { .. } | Error::Changed { .. } | Error::Checkpoint { .. }) => Failure::new(error),
+        error @ (Error::Write { .. } | Error::Changed { .. } | Error::Checkpoint { .. }) => {
+            Failure::new(error)
+        }
         error => locate(error),
     }
 }

@@ -64,7 +64,7 @@ pub use nested::{Dynamic, Mode, Nested, NestedRun, Replacement, Stop, WarmStart}
 pub use noise::NoiseModel;
 pub use nuts::{Metric, Nuts, Start};
 pub use optimise::{Adam, Descent, Map, Optimum, Polish, Rule};
-pub use posterior::{Posterior, Problem, Statistics, Summary, Table};
+pub use posterior::{Posterior, Problem, Statistics, Summary, Table, Weighted};
 pub use prior::Prior;
 pub use target::{Evaluator, Target};
 pub use variational::{Ensemble, Guide, Loss, Vi};

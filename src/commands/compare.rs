@@ -54,7 +54,9 @@ impl Row {
             engine: engine.replace(char::is_control, " "),
             converged: summary["converged"] == true,
             log_evidence,
-            log_evidence_error: summary["log_evidence_error"].as_f64().or((engine == "exact").then_some(0.0)),
+            log_evidence_error: summary["log_evidence_error"]
+                .as_f64()
+                .or((engine == "exact").then_some(0.0)),
             log_bayes_factor: 0.0,
             log_bayes_factor_error: Some(0.0),
             probability: 0.0,
@@ -110,13 +112,18 @@ fn table(rows: &[Row]) -> String {
         0 | 1 => format!("{cell:<0$}", width(at)),
         _ => format!("{cell:>0$}", width(at)),
     };
-    let line = |cells: &[String; 7]| cells.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ");
+    let line =
+        |cells: &[String; 7]| cells.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ");
     let mut lines: Vec<_> = all.iter().map(line).collect();
     lines.push("\nln B is the log Bayes factor against the first run. The probabilities assume equal prior odds.".into());
     if rows.iter().any(|row| row.log_evidence_error.is_none()) {
         lines.push("An error of ? marks an approximation. Check it with --engine nested.".into());
     }
     let failed = rows.iter().filter(|row| !row.converged);
-    lines.extend(failed.map(|row| format!("{} failed its diagnostics, so do not rely on its evidence.", row.run)));
+    lines.extend(
+        failed.map(|row| {
+            format!("{} failed its diagnostics, so do not rely on its evidence.", row.run)
+        }),
+    );
     lines.join("\n")
 }

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-
 use clap::Args;
 use rheplicant_infer::{Checkpoints, Sensitivity};
 
@@ -51,8 +50,13 @@ impl Run {
         let mut posterior = {
             let (key, locate) = (experiment.fit_key(), |error| experiment.locate(error));
             let failure = |error| resume::failure(error, &output, locate);
-            let open = |folder: &Path| Checkpoints::open(folder, &model, &choice.settings, key).map_err(failure);
-            choice.engine.fit(&model, &self.resumable.driver(&output, key, open)?).map_err(failure)?
+            let open = |folder: &Path| {
+                Checkpoints::open(folder, &model, &choice.settings, key).map_err(failure)
+            };
+            choice
+                .engine
+                .fit(&model, &self.resumable.driver(&output, key, open)?)
+                .map_err(failure)?
         };
         if let Some((latent, shift)) = sensitivity.as_ref().map(Sensitivity::worst) {
             posterior.notes.push(format!(
@@ -68,7 +72,7 @@ impl Run {
         settings["device"] = device.into();
         let mut json = summary_json(&posterior, &summary, &truth, sensitivity.as_ref());
         json["data_fingerprint"] = model.data_fingerprint().into();
-json["settings"] = settings.clone();
+        json["settings"] = settings.clone();
         let page =
             pages::fit(&experiment, &model, &posterior, &summary, &truth).map_err(Failure::new)?;
         output.publish(|folder| {

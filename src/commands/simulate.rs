@@ -61,7 +61,7 @@ impl Simulate {
         let output = self.destination.open(&self.input.file, is_result)?;
         output.publish_together(|folder| {
             let bar = Bar::new();
-            
+
             let size = (BATCH_CELLS / (shape[0] * shape[1])).max(1);
             let [rank, ranks] = ranks::place();
             let own: Vec<_> = (0..self.count).skip(rank).step_by(ranks).collect();
@@ -81,7 +81,11 @@ impl Simulate {
                     self.report(&experiment, &waterfall.map_err(Failure::new)?, &device, folder)?;
                 }
             }
-            if self.format == Format::Npy && rank == 0 { write_axes(&experiment.state, folder) } else { Ok(()) }
+            if self.format == Format::Npy && rank == 0 {
+                write_axes(&experiment.state, folder)
+            } else {
+                Ok(())
+            }
         })?;
         let ([samples, channels], plural) = (shape, if self.count == 1 { "" } else { "s" });
         say(format_args!(

@@ -1,9 +1,7 @@
 //! `rheplicant train`.
 
 use std::path::{Path, PathBuf};
-use std::path::Path;
 use std::process::ExitCode;
-
 
 use clap::Args;
 use rheplicant::{AnyOperator, Array, Assembly, Operator};
@@ -58,12 +56,13 @@ impl Train {
         let key = experiment.train_key().child(1);
         let open = |folder: &Path| Checkpoints::for_training(folder, key).map_err(Failure::new);
         let driver = self.resumable.driver(&output, key, open)?;
-        let mut product = learn(&experiment, node, lesson, driver).map_err(|error| match error {
-            rheplicant_learn::Error::Infer(error) => {
-                resume::failure(error, &output, |error| experiment.locate_in_training(error.into()))
-            }
-            error => experiment.locate_in_training(error),
-        })?;
+        let mut product =
+            learn(&experiment, node, lesson, driver).map_err(|error| match error {
+                rheplicant_learn::Error::Model(error) => resume::failure(error, &output, |error| {
+                    experiment.locate_in_training(error.into())
+                }),
+                error => experiment.locate_in_training(error),
+            })?;
         product.settings["seed"] = experiment.seed.into();
         let Product { history, settings, findings, .. } = &product;
         let (good, headline) = match history.stop {
@@ -105,7 +104,12 @@ impl Train {
     }
 }
 
-fn learn(experiment: &Experiment, node: &str, lesson: Lesson, driver: Driver) -> rheplicant_learn::Result<Product> {
+fn learn(
+    experiment: &Experiment,
+    node: &str,
+    lesson: Lesson,
+    driver: Driver,
+) -> rheplicant_learn::Result<Product> {
     let unit = experiment.units().data;
     match lesson {
         Lesson::Surrogate { task, architecture, training, against_stage, truth } => {

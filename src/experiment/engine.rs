@@ -34,7 +34,7 @@ pub const KEYS: &[&str] = &[
     "hmc",
     "vi",
     "ensemble",
-"nested",
+    "nested",
 ];
 
 pub struct Choice {
@@ -104,7 +104,7 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let vi = vi(fit, "vi", Vi { start: nuts.start.clone(), ..Vi::default() })?;
     let ensemble = ensemble(fit, &nuts.start)?;
     let nested = fit.optional("nested", super::nested::settings)?.unwrap_or_default();
-let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
+    let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
     update!(auto, fit, { retries: Item::whole });
 
     let names = [
@@ -117,7 +117,9 @@ let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
         "plan",
         "laplace",
         "vi",
-        "ensemble", "nested", "map",
+        "ensemble",
+        "nested",
+        "map",
     ]
     .map(|name| (name, name));
     let name = fit
@@ -139,7 +141,7 @@ let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
         "vi" => Choice::new(name, vi),
         "ensemble" => Choice::new(name, ensemble),
         "nested" => Choice::new(name, nested),
-"map" => Choice::new(name, map),
+        "map" => Choice::new(name, map),
         _ => Choice::new("collapsed_nuts", Collapsed(nuts)),
     })
 }

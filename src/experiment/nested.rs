@@ -17,22 +17,36 @@ const RULES: [(&str, Rule); 12] = [
     ("spread", |item| item.number().map(Stop::Spread)),
     ("relative_spread", |item| item.number().map(Stop::RelativeSpread)),
     ("peak_fraction", |item| item.number().map(Stop::PeakFraction)),
-    ("iterations", |item| Ok(Stop::Iterations(item.whole()? as u64))),
-    ("samples", |item| Ok(Stop::Samples(item.whole()? as u64))),
-    ("evaluations", |item| Ok(Stop::Evaluations(item.whole()? as u64))),
+    ("iterations", |item| item.whole().map(Stop::Iterations)),
+    ("samples", |item| item.whole().map(Stop::Samples)),
+    ("evaluations", |item| item.whole().map(Stop::Evaluations)),
     ("efficiency", |item| item.number().map(Stop::Efficiency)),
 ];
 
 pub fn settings(table: &Item) -> Result<Nested> {
-    table.keys(&["live", "batch", "replacement", "slice_steps", "periodic", "stop", "dynamic", "collapse", "warm"])?;
-    let kinds = [("auto", Replacement::Auto), ("region", Replacement::Region), ("slice", Replacement::Slice)];
+    table.keys(&[
+        "live",
+        "batch",
+        "replacement",
+        "slice_steps",
+        "periodic",
+        "stop",
+        "dynamic",
+        "collapse",
+        "warm",
+    ])?;
+    let kinds = [
+        ("auto", Replacement::Auto),
+        ("region", Replacement::Region),
+        ("slice", Replacement::Slice),
+    ];
     let mut nested = Nested::default();
     update!(nested, table, {
         live: |item| item.whole().map(Some),
         batch: |item| item.whole().map(Some),
         replacement: |item| item.choice(&kinds),
         slice_steps: |item| item.whole().map(Some),
-        periodic: Item::texts,
+        periodic: |item| Ok(item.texts()?.into_iter().map(String::from).collect()),
         stop: rules,
         dynamic: dynamic,
         collapse: Item::boolean,

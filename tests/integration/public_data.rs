@@ -18,6 +18,31 @@ pub fn edges_file() -> String {
 
 #[test]
 #[ignore = "needs the EDGES spectrum in $RHEPLICANT_DATA"]
+fn edges_gives_the_reference_evidences() {
+    let (sandbox, file) = (Sandbox::new(), reference("edges2018"));
+    let text = sandbox.read("edges.toml");
+    let plain: Vec<_> = text.lines().filter(|line| !line.contains("global_signal")).collect();
+    sandbox.write("plain.toml", plain.join("\n"));
+    let free = ["--set", "latents.sigma.prior=log_uniform(0.005, 0.5)", "--set", "fit.sigma=sigma"];
+    for (noise, settings) in [("fixed_sigma", &[][..]), ("free_sigma", &free)] {
+        for (experiment, key) in
+            [("edges.toml", "ln_Z_with_signal"), ("plain.toml", "ln_Z_without_signal")]
+        {
+            let summary = sandbox.fit(
+                &[&[experiment, "--data", &edges_file(), "--engine", "nested"], settings].concat(),
+            );
+            let error = summary["log_evidence_error"].as_f64().unwrap_or(0.0);
+            let miss = number(&summary["log_evidence"]) - number(&file["bayesian"][noise][key]);
+            assert!(
+                error <= 0.3 && miss.abs() < 3.0 * error + 1e-3,
+                "{noise}, {key}: {miss} +- {error}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the EDGES spectrum in $RHEPLICANT_DATA"]
 fn edges_gives_the_reference_posterior_for_any_seed() {
     let (sandbox, file) = (Sandbox::new(), reference("edges2018"));
     for seed in 0..20 {

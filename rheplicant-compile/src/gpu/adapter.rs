@@ -19,8 +19,9 @@ pub(crate) fn is_wgpu(device: &Device) -> bool {
 fn adapter() -> Result<&'static (Device, WgpuSetup), Error> {
     static ADAPTER: OnceLock<Result<(Device, WgpuSetup), Error>> = OnceLock::new();
     let open = || {
-        let opened =
-            trace::guarded(|| Device::wgpu_options().device_kind(card()).init_with_setup().map_err(|e| e.to_string()));
+        let opened = trace::guarded(|| {
+            Device::wgpu_options().device_kind(card()).init_with_setup().map_err(|e| e.to_string())
+        });
         let (device, setup) =
             opened.unwrap_or_else(|panic| Err(panic.to_string())).map_err(|reason| {
                 Error::NoGpu(format!("none was found ({reason}). Install the card's Vulkan driver"))
@@ -43,7 +44,8 @@ fn card() -> DeviceKind {
     let Some(number) = crate::device::PREFERRED_GPU.get() else { return DeviceKind::default() };
     let instance = wgpu::Instance::default();
     let adapters = cubecl::future::block_on(instance.enumerate_adapters(wgpu::Backends::VULKAN));
-    let is_card = |found: &&wgpu::Adapter| found.get_info().device_type == wgpu::DeviceType::DiscreteGpu;
+    let is_card =
+        |found: &&wgpu::Adapter| found.get_info().device_type == wgpu::DeviceType::DiscreteGpu;
     let own = number.checked_rem(adapters.iter().filter(is_card).count());
     own.map_or(DeviceKind::default(), DeviceKind::DiscreteGpu)
 }

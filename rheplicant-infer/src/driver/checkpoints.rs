@@ -3,6 +3,7 @@
 //! A run is a pure function of its key, so it resumes by starting again and letting each loop pick
 //! up its own state. The files need not agree with each other, and each is replaced atomically.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -26,6 +27,8 @@ pub struct Checkpoints {
     fingerprint: Fingerprint,
     /// Whether the folder and its fingerprint exist. A short run never makes them.
     is_made: Mutex<bool>,
+    /// How many loops have had each key.
+    uses: Mutex<HashMap<[u32; 2], u64>>,
     pub(super) every: Duration,
     pub(super) opened: Instant,
 }
@@ -53,7 +56,14 @@ impl Checkpoints {
             return Err(Error::Changed { folder: folder.display().to_string(), what });
         }
         let (is_made, every) = (Mutex::new(earlier.is_some()), Duration::from_secs(60));
-        Ok(Self { folder, fingerprint, is_made, every, opened: Instant::now() })
+        Ok(Self {
+            folder,
+            fingerprint,
+            is_made,
+            uses: Mutex::default(),
+            every,
+            opened: Instant::now(),
+        })
     }
 
     /// Saves this often, in place of once a minute.
@@ -85,6 +95,12 @@ impl Checkpoints {
     /// Text that is the same only for the same run.
     pub fn fingerprint(&self) -> String {
         format!("{:?}", self.fingerprint)
+    }
+
+    /// A name of its own for a loop, even if an engine that starts over gives it an earlier one's key.
+    pub(super) fn name(&self, key: Key) -> Key {
+        let mut uses = self.uses.lock().unwrap_or_else(PoisonError::into_inner);
+        key.child(*uses.entry(key.words()).and_modify(|count| *count += 1).or_default())
     }
 
     pub(super) fn changed(&self, what: &'static str) -> Error {

@@ -22,7 +22,7 @@ impl Fingerprint {
             settings: xxhash_rust::xxh3::xxh3_64(&super::encode(settings)?),
             data: target.model().map(Model::data_fingerprint),
             density: probe(target)?,
-..Self::of_key(key)
+            ..Self::of_key(key)
         })
     }
 

@@ -22,7 +22,7 @@ pub struct Keeper<'a> {
 impl Driver {
     /// Runs `step` until it gives `false`, on the state that `start` makes or that an earlier
     /// attempt saved. The state must hold all that changes, its generator included. `key` names the
-    /// loop, and no other loop of the run may have it.
+    /// loop, and no loop that runs beside it may have the same.
     pub fn iterate<S: Serialize + DeserializeOwned>(
         &self,
         key: Key,
@@ -43,6 +43,7 @@ impl Driver {
 
     /// The keeper of the loop that `key` names.
     pub fn keeper(&self, key: Key) -> Keeper<'_> {
+        let key = self.checkpoints.as_ref().map_or(key, |saved| saved.name(key));
         Keeper { driver: self, key, saved: Instant::now() }
     }
 }

@@ -70,9 +70,9 @@ pub(crate) struct Marginal {
     /// A whole point near the peak. Each solve starts from its linear part.
     reference: Vec<f64>,
     information: Information,
- conditional: Lazy,
-/// The latents that are kept.
-others: Vec<usize>,
+    conditional: Lazy,
+    /// The latents that are kept.
+    others: Vec<usize>,
 }
 
 enum Information {
@@ -119,7 +119,11 @@ impl Marginal {
             sites,
             kept,
             linear,
-            reference, information, conditional: Lazy::default(), others, }))
+            reference,
+            information,
+            conditional: Lazy::default(),
+            others,
+        }))
     }
 
     pub fn sample(mut self, nuts: &Nuts, retries: usize, driver: &Driver) -> Result<Posterior> {
@@ -140,11 +144,7 @@ impl Marginal {
         } else {
             self.worker()?.peak(&kept.best)?
         })?;
-        let mut posterior = kept.with_draws(
-            "collapsed_nuts",
-            self.model.sites(),
-            values
-        );
+        let mut posterior = kept.with_draws("collapsed_nuts", self.model.sites(), values);
         posterior.best = best;
         posterior.assess(&self.model)
     }
@@ -178,14 +178,19 @@ impl Marginal {
                 [&self.model, &self.smooth].map(|model| model.joint.predict.runner()),
             ))
         };
-        let rows = driver.batches("drawing", count, start, |(worker, physical, predictors), index, key| {
-            let mut values = vec![0.0; self.reference.len()];
-            physical.run(&[&worker.complete(kept(index), key)?], &mut [&mut values])?;
-            if index.is_multiple_of(check_every) {
-                self.check_unsaturated(predictors, &values)?;
-            }
-            Ok(values)
-        })?;
+        let rows = driver.batches(
+            "drawing",
+            count,
+            start,
+            |(worker, physical, predictors), index, key| {
+                let mut values = vec![0.0; self.reference.len()];
+                physical.run(&[&worker.complete(kept(index), key)?], &mut [&mut values])?;
+                if index.is_multiple_of(check_every) {
+                    self.check_unsaturated(predictors, &values)?;
+                }
+                Ok(values)
+            },
+        )?;
         Ok(rows.concat())
     }
 
@@ -193,7 +198,8 @@ impl Marginal {
     fn conditional(&self) -> Result<&Function> {
         let (block, smooth) = (self.block.clone(), &self.smooth);
         let density = move |joint: &Joint, standard: &[Tensor<2>], device: &Device| {
-            let prior = |&index: &usize| Family::Normal.standard_density(&standard[index].clone().into());
+            let prior =
+                |&index: &usize| Family::Normal.standard_density(&standard[index].clone().into());
             let likelihood = joint.data_terms(&joint.space.physical(standard)?, device)?;
             Ok(vec![block.iter().map(prior).fold(likelihood, |total, term| total + term)])
         };
@@ -235,10 +241,12 @@ impl Marginal {
             }
         };
         let (point, density) =
-(self.reference.clone(), self.smooth.standard_density(true)?.runner());
+            (self.reference.clone(), self.smooth.standard_density(true)?.runner());
         Ok(Worker {
             marginal: self,
-            density, conditional: None, varying,
+            density,
+            conditional: None,
+            varying,
             factor: None,
             gradient: point.clone(),
             step: vec![0.0; self.linear.len()],
@@ -300,7 +308,8 @@ impl Target for Marginal {
 struct Worker<'a> {
     marginal: &'a Marginal,
     density: Runner,
-conditional: Option<Runner>, varying: Option<(Jacobian, Runner)>,
+    conditional: Option<Runner>,
+    varying: Option<(Jacobian, Runner)>,
     /// The latest factor, if it varies.
     factor: Option<Factor>,
     /// A whole point and the joint gradient, and a vector over the block.
@@ -341,7 +350,9 @@ impl Worker<'_> {
     /// The integral over the block, given the log of its integrand at `point` and, in `step`, the
     /// gradient there. Moves to the mean, and says whether the answer is free of cancellation.
     fn integrate(&mut self, value: f64) -> (f64, bool) {
-        let Some(factor) = Self::factor(self.marginal, &self.factor) else { return (f64::NAN, true) };
+        let Some(factor) = Self::factor(self.marginal, &self.factor) else {
+            return (f64::NAN, true);
+        };
         let gain = 0.5 * factor.solve_both(&mut self.step);
         self.step.iter().zip(&self.marginal.linear).for_each(|(step, &at)| self.point[at] += step);
         let peak = value + gain;

@@ -132,7 +132,8 @@ impl Hmc {
         let Run { pacer, values, transitions, .. } = run;
         let by_chain = || (0..chains * draws).map(|at| at % draws * chains + at / draws);
         let transitions: Vec<_> = by_chain().map(|at| transitions[at]).collect();
-        let mut values = by_chain().map(|at| &values[at * dim..][..dim]).collect::<Vec<_>>().concat();
+        let mut values =
+            by_chain().map(|at| &values[at * dim..][..dim]).collect::<Vec<_>>().concat();
         if source.functions.is_none() {
             values =
                 source.physical(&Array::new([chains * draws, dim], values)?.into())?.into_values();

@@ -54,7 +54,7 @@ impl Run {
                 (step_size, steps),
             );
         }
-let positions = lockstep.points[0].read()?;
+        let positions = lockstep.points[0].read()?;
         let gradients = lockstep.points[1].read()?;
         let point = |(chain, t): (usize, &Transition)| {
             let [x, gradient] = [&positions, &gradients].map(|all| all.row_values(chain).to_vec());
@@ -63,8 +63,7 @@ let positions = lockstep.points[0].read()?;
         let points: Vec<_> = teachers.iter().enumerate().filter_map(point).collect();
         if tuner.tune(flight.acceptance(), &points) {
             lockstep.set_mass(&mut tuner.mass)?;
+        }
+        Ok(())
+    }
 }
-Ok(())
-}
-}
-

@@ -7,7 +7,6 @@
 use std::sync::Arc;
 
 use faer::Mat;
-use serde::{Deserialize as _, Serialize as _};
 
 use crate::target::dot;
 
@@ -45,7 +44,7 @@ impl Layout {
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Factor {
     #[serde(serialize_with = "Layout::serialize", deserialize_with = "shared")]
-pub(crate) layout: Arc<Layout>,
+    pub(crate) layout: Arc<Layout>,
     /// Row `k`, column `j` of every group, at `(k * width + j) * groups`.
     local: Vec<f64>,
     /// The rows of the global unknowns.
@@ -53,7 +52,7 @@ pub(crate) layout: Arc<Layout>,
 }
 
 fn shared<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<Layout>, D::Error> {
-    Layout::deserialize(deserializer).map(Arc::new)
+    serde::Deserialize::deserialize(deserializer).map(Arc::new)
 }
 
 impl Factor {

@@ -67,9 +67,7 @@ impl Target for Model {
     }
 
     fn cube_to_point(&self, cube: &[f64], point: &mut [f64]) {
-        for ((u, &level), prior) in point.iter_mut().zip(cube).zip(self.each_prior()) {
-            *u = prior.as_ref().map_or(f64::NAN, |prior| prior.family.quantile(level));
-        }
+        self.quantiles(0..self.sites().len(), cube, point);
     }
 
     fn log_prior(&self, point: &[f64]) -> f64 {
@@ -142,6 +140,22 @@ impl Target for Model {
 }
 
 impl Model {
+    /// As `cube_to_point`, for these latents laid end to end.
+    pub(crate) fn quantiles(
+        &self,
+        latents: impl Iterator<Item = usize>,
+        cube: &[f64],
+        point: &mut [f64],
+    ) {
+        let mut pairs = point.iter_mut().zip(cube);
+        for index in latents {
+            let prior = self.joint.space.priors[index].as_ref();
+            for (u, &level) in pairs.by_ref().take(self.sites()[index].range.len()) {
+                *u = prior.map_or(f64::NAN, |prior| prior.family.quantile(level));
+            }
+        }
+    }
+
     fn each_prior(&self) -> impl Iterator<Item = &Option<crate::Prior>> {
         let priors = &self.joint.space.priors;
         self.sites()

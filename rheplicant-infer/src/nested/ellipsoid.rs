@@ -93,7 +93,11 @@ impl Ellipsoid {
     /// A point's offset from the centre, in standard deviations.
     pub fn whiten(&self, point: &[f64]) -> impl Iterator<Item = f64> {
         self.inverse.chunks(point.len()).enumerate().map(move |(i, row)| {
-            row[..=i].iter().zip(point.iter().zip(&self.centre)).map(|(l, (x, c))| l * (x - c)).sum()
+            row[..=i]
+                .iter()
+                .zip(point.iter().zip(&self.centre))
+                .map(|(l, (x, c))| l * (x - c))
+                .sum()
         })
     }
 

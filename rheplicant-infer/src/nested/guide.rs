@@ -48,7 +48,9 @@ impl Guide {
         let turned: Vec<_> = cubes.iter().map(|cube| torus.turned(cube)).collect();
         let turned: Vec<_> = turned.iter().map(Vec::as_slice).collect();
         if self.region.is_none() || log_volume < self.grouped - REGROUP {
-            live.iter_mut().zip(clusters(&turned, REACH)).for_each(|(point, to)| point.cluster = to);
+            live.iter_mut()
+                .zip(clusters(&turned, REACH))
+                .for_each(|(point, to)| point.cluster = to);
             self.grouped = log_volume;
         }
         self.region = Some(Region::new(torus, &turned, &labels(live), log_volume, key));

@@ -35,7 +35,9 @@ impl Points {
 
     /// The points that are uniform within the contour `height`.
     pub fn alive_above(&self, height: f64) -> Vec<usize> {
-        (0..self.len()).filter(|&at| self.births[at] <= height && height < self.heights[at]).collect()
+        (0..self.len())
+            .filter(|&at| self.births[at] <= height && height < self.heights[at])
+            .collect()
     }
 }
 

@@ -182,7 +182,9 @@ impl Nested {
     /// What to sample in place of `target`.
     fn reduce<'a>(&self, target: &'a dyn Target) -> Result<Reduced<'a>> {
         target.check_prior()?;
-        let Some(model) = target.model().filter(|_| self.collapse) else { return Ok(Reduced::Whole) };
+        let Some(model) = target.model().filter(|_| self.collapse) else {
+            return Ok(Reduced::Whole);
+        };
         let linear = model.conjugate_group()?;
         Ok(match linear.len() {
             0 => Reduced::Whole,
@@ -199,10 +201,12 @@ impl Nested {
         let (name, [count, width]) = ("the posterior of a warm start", draws.shape());
         require(sites == whole.sites(), name, "of other latents", "of the same latents")?;
         let is_sampled = |site: &&Site| sampled.sites().iter().any(|own| own.name == site.name);
-        let kept: Vec<_> = sites.iter().filter(is_sampled).flat_map(|site| site.range.clone()).collect();
+        let kept: Vec<_> =
+            sites.iter().filter(is_sampled).flat_map(|site| site.range.clone()).collect();
         // Draws outside the present priors say nothing about this posterior.
         let inside = draws.values().chunks(width).filter_map(|draw| whole.standard(draw).ok());
-        let points: Vec<Vec<_>> = inside.map(|point| kept.iter().map(|&at| point[at]).collect()).collect();
+        let points: Vec<Vec<_>> =
+            inside.map(|point| kept.iter().map(|&at| point[at]).collect()).collect();
         let found = format!("{count} draws, of which {} lie inside the priors", points.len());
         let expected = "more than two such draws for each unknown";
         require(points.len() > 2 * kept.len(), name, found, expected)?;
@@ -210,9 +214,9 @@ impl Nested {
     }
 
     /// Samples `sampled`, which is `whole` or has some of its latents.
-    fn sample<'a>(
+    fn sample(
         &self,
-        [whole, sampled]: [&'a dyn Target; 2],
+        [whole, sampled]: [&dyn Target; 2],
         driver: &Driver,
         complete: impl Fn(&[Vec<f64>], &Driver) -> Result<Vec<f64>>,
     ) -> Result<Posterior> {

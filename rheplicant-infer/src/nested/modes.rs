@@ -23,15 +23,19 @@ pub struct Mode {
     /// Its covariance, row by row.
     pub covariance: Vec<Vec<f64>>,
     /// The effective number of draws in it.
-pub ess: f64,
+    pub ess: f64,
 }
 
 /// The positions of the points in each mode.
-pub(super) fn partition(cubes: &[Vec<f64>], weights: &[f64], periodic: &[usize]) -> Vec<Vec<usize>> {
+pub(super) fn partition(
+    cubes: &[Vec<f64>],
+    weights: &[f64],
+    periodic: &[usize],
+) -> Vec<Vec<usize>> {
     let mut total = 0.5_f64;
     let is_drawn = |&at: &usize| {
         let before: f64 = total;
-total += weights[at] * ANCHORS as f64;
+        total += weights[at] * ANCHORS as f64;
         total.floor() > before.floor()
     };
     let drawn: Vec<_> = (0..cubes.len()).filter(is_drawn).collect();

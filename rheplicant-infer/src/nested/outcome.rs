@@ -3,10 +3,10 @@
 use rheplicant::Array;
 use serde::Serialize;
 
+use super::Stop;
 use super::ledger::{FORBIDDEN, Ledger};
 use super::modes::{Mode, moments, partition};
 use super::run::{Run, Setup};
-use super::Stop;
 use crate::latent::label;
 use crate::target::no_start;
 use crate::{Driver, Posterior, Problem, Result, Site, Target};
@@ -51,7 +51,8 @@ pub(super) fn posterior(
     driver: &Driver,
     complete: impl Fn(&[Vec<f64>], &Driver) -> Result<Vec<f64>>,
 ) -> Result<Posterior> {
-    let (ledger, surface, sampled) = (Ledger::new(&run.points), setup.surface, setup.surface.target);
+    let (ledger, surface, sampled) =
+        (Ledger::new(&run.points), setup.surface, setup.surface.target);
     if ledger.deaths.last().is_none_or(|top| top.height == FORBIDDEN) {
         return Err(no_start(sampled, &sampled.start()));
     }
@@ -73,23 +74,39 @@ pub(super) fn posterior(
     let values = Array::new([kept.len(), whole.dim()], values)?;
 
     let is_sampled = |site: &&Site| sampled.sites().iter().any(|own| own.name == site.name);
-    let columns: Vec<_> = whole.sites().iter().filter(is_sampled).flat_map(|site| site.range.clone()).collect();
+    let columns: Vec<_> =
+        whole.sites().iter().filter(is_sampled).flat_map(|site| site.range.clone()).collect();
     let mode = |members: Vec<usize>| {
-        let own = |&at: &usize| (columns.iter().map(|&column| values.at(at, column)).collect(), weights[at]);
+        let own = |&at: &usize| {
+            (columns.iter().map(|&column| values.at(at, column)).collect(), weights[at])
+        };
         let mut rows: Vec<_> = members.iter().map(own).collect();
-        setup.periodic.iter().for_each(|&axis| unwrap(&mut rows, axis, |row| cubes[members[row]][axis]));
-        let ((mean, covariance), mass) = (moments(&rows), rows.iter().map(|row| row.1).sum::<f64>());
+        setup
+            .periodic
+            .iter()
+            .for_each(|&axis| unwrap(&mut rows, axis, |row| cubes[members[row]][axis]));
+        let ((mean, covariance), mass) =
+            (moments(&rows), rows.iter().map(|row| row.1).sum::<f64>());
         let ess = mass * mass / rows.iter().map(|row| row.1 * row.1).sum::<f64>();
         Mode { mass, log_evidence: ledger.log_evidence + mass.ln(), mean, covariance, ess }
     };
-    let mut modes: Vec<_> = partition(&cubes, &weights, &setup.periodic).into_iter().map(mode).collect();
+    let mut modes: Vec<_> =
+        partition(&cubes, &weights, &setup.periodic).into_iter().map(mode).collect();
     modes.sort_by(|a, b| b.mass.total_cmp(&a.mass));
 
     let log_weights: Vec<_> = weights.iter().map(|weight| weight.ln()).collect();
     let best = values.row_values(kept.len() - 1).to_vec();
-    let mut posterior = Posterior::from_weighted("nested", whole.sites(), values, &log_weights, 4000.max(ledger.effective_size() as usize), driver.key().child(1))?;
+    let mut posterior = Posterior::from_weighted(
+        "nested",
+        whole.sites(),
+        values,
+        &log_weights,
+        4000.max(ledger.effective_size() as usize),
+        driver.key().child(1),
+    )?;
     posterior.best = best;
-    (posterior.log_evidence, posterior.log_evidence_error) = (Some(ledger.log_evidence), Some(ledger.error()));
+    (posterior.log_evidence, posterior.log_evidence_error) =
+        (Some(ledger.log_evidence), Some(ledger.error()));
     let restore = |height: f64| if height == FORBIDDEN { f64::NEG_INFINITY } else { height };
     let report = NestedRun {
         stopped_by: run.stopped_by.unwrap_or(Stop::Plateau),
@@ -103,7 +120,9 @@ pub(super) fn posterior(
         birth: ledger.deaths.iter().map(|death| restore(run.points.births[death.index])).collect(),
     };
     let edge = cubes[kept.len() - 1].iter().position(|&u| u.min(1.0 - u) < EDGE);
-    posterior.problems.extend(edge.map(|at| Problem::BeyondPrior { latent: label(sampled.sites(), at) }));
+    posterior
+        .problems
+        .extend(edge.map(|at| Problem::BeyondPrior { latent: label(sampled.sites(), at) }));
     report.judge(&mut posterior, run.tally[1], setup.settings.live_points(surface.dim()));
     posterior.nested = Some(report);
     Ok(posterior)
@@ -112,8 +131,15 @@ pub(super) fn posterior(
 /// Moves a periodic value by whole periods to the side of the seam where the best row is.
 fn unwrap(rows: &mut [(Vec<f64>, f64)], axis: usize, level: impl Fn(usize) -> f64) {
     let by_level = |a: &usize, b: &usize| level(*a).total_cmp(&level(*b));
-    let (Some(low), Some(high)) = ((0..rows.len()).min_by(by_level), (0..rows.len()).max_by(by_level)) else { return };
-    let (period, centre) = ((rows[high].0[axis] - rows[low].0[axis]) / (level(high) - level(low)), level(rows.len() - 1));
+    let (Some(low), Some(high)) =
+        ((0..rows.len()).min_by(by_level), (0..rows.len()).max_by(by_level))
+    else {
+        return;
+    };
+    let (period, centre) = (
+        (rows[high].0[axis] - rows[low].0[axis]) / (level(high) - level(low)),
+        level(rows.len() - 1),
+    );
     for (at, row) in rows.iter_mut().enumerate().filter(|_| low != high) {
         row.0[axis] -= period * (level(at) - centre).round();
     }
@@ -128,7 +154,8 @@ impl NestedRun {
              information is {information:.1} nats."
         ));
         if self.modes.len() > 1 {
-            let masses: Vec<_> = self.modes.iter().take(8).map(|mode| format!("{:.3}", mode.mass)).collect();
+            let masses: Vec<_> =
+                self.modes.iter().take(8).map(|mode| format!("{:.3}", mode.mass)).collect();
             let more = if self.modes.len() > masses.len() { ", ..." } else { "" };
             notes.push(format!(
                 "There are {} separate modes, with the masses {}{more}. A mean over all of them may lie in none.",
@@ -154,6 +181,8 @@ impl NestedRun {
                 "The insertion ranks are a little uneven (p = {p_value:.1e}). Check the evidence with another seed."
             ));
         }
-        posterior.problems.extend(stopped_by.is_budget().then_some(Problem::Incomplete { budget: rule }));
+        posterior
+            .problems
+            .extend(stopped_by.is_budget().then_some(Problem::Incomplete { budget: rule }));
     }
 }

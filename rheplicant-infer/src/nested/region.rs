@@ -28,7 +28,13 @@ pub(super) struct Region {
 
 impl Region {
     /// `points` are already turned by `torus`, and are uniform in a volume of `exp(log_volume)`.
-    pub fn new(torus: Torus, points: &[&[f64]], labels: &[usize], log_volume: f64, key: Key) -> Self {
+    pub fn new(
+        torus: Torus,
+        points: &[&[f64]],
+        labels: &[usize],
+        log_volume: f64,
+        key: Key,
+    ) -> Self {
         let members = |group: &Vec<usize>| group.iter().map(|&at| points[at]).collect();
         let clusters: Vec<Vec<_>> = groups(labels).iter().map(members).collect();
         let (least, stream) = (2 * points[0].len() + 4, &mut key.stream());
@@ -109,7 +115,8 @@ fn cover(points: &[&[f64]], log_each: f64, stream: &mut Stream) -> Vec<Ellipsoid
 /// Two-means in the cube, whose long axes are the ones to cut, from the outermost point and its mirror.
 fn halve<'a>(points: &[&'a [f64]], whole: &Ellipsoid) -> [Vec<&'a [f64]>; 2] {
     let between = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a - b).collect::<Vec<_>>();
-    let far = |point: &[f64]| point.iter().zip(&whole.centre).map(|(x, c)| (x - c).powi(2)).sum::<f64>();
+    let far =
+        |point: &[f64]| point.iter().zip(&whole.centre).map(|(x, c)| (x - c).powi(2)).sum::<f64>();
     let outermost = points.iter().max_by(|a, b| far(a).total_cmp(&far(b))).unwrap_or(&points[0]);
     let mut axis = between(outermost, &whole.centre);
     let (mut cut, mut halves) = (dot(&axis, &whole.centre), [Vec::new(), Vec::new()]);

@@ -6,8 +6,8 @@ use rheplicant::Key;
 use serde::{Deserialize, Serialize};
 
 use super::guide::{Guide, Live, even_out, pick};
-use super::ledger::{FORBIDDEN, Ledger, Points};
 use super::insertions::Insertions;
+use super::ledger::{FORBIDDEN, Ledger, Points};
 use super::replace::{Catch, Search};
 use super::surface::Surface;
 use super::{Nested, Replacement, Stop, log_add};
@@ -27,9 +27,9 @@ const MAX_TRIES: usize = 1 << 16;
 const GROWTH: [usize; 2] = [256, 8];
 
 /// What does not change during a run.
-pub(super) struct Setup<'a> {
+pub(super) struct Setup<'a, 'b> {
     pub settings: &'a Nested,
-    pub surface: &'a Surface<'a>,
+    pub surface: &'a Surface<'b>,
     pub periodic: Vec<usize>,
     pub driver: Driver,
 }
@@ -126,7 +126,8 @@ impl Run {
 
     /// Removes the worst points, unless a rule ends the pass.
     fn climb(&mut self, setup: &Setup, batch: usize, key: Key) -> Option<Stop> {
-        let rules = self.pass.ceiling.map_or(setup.settings.stop.clone(), |top| vec![Stop::Contour(top)]);
+        let rules =
+            self.pass.ceiling.map_or(setup.settings.stop.clone(), |top| vec![Stop::Contour(top)]);
         let has_begun = self.pass.floor > FORBIDDEN;
         if let Some(rule) = rules.into_iter().find(|&rule| has_begun && self.meets(rule)) {
             return Some(rule);
@@ -138,7 +139,9 @@ impl Run {
         let most = pass.size * GROWTH[usize::from(pass.floor > f64::NEG_INFINITY)];
         // Tied points go together (Fowlie, Handley & Su 2021). If few would be left to measure the
         // volume above them, more are drawn first.
-        if 2 * (count - dead + 1) < pass.size && count < most.min(MAX_VALUES / (self.points.dim + 8) / 2) {
+        if 2 * (count - dead + 1) < pass.size
+            && count < most.min(MAX_VALUES / (self.points.dim + 8) / 2)
+        {
             pass.wanted = 2 * count;
             return None;
         }
@@ -156,25 +159,28 @@ impl Run {
             pass.log_evidence = log_add(pass.log_evidence, weight);
             pass.log_volume -= shrink;
         }
-        (pass.floor, pass.wanted, pass.peak) = (floor, pass.size, pass.peak.max(floor + pass.log_volume));
+        (pass.floor, pass.wanted, pass.peak) =
+            (floor, pass.size, pass.peak.max(floor + pass.log_volume));
         pass.seeds.clear();
         None
     }
 
     fn meets(&self, rule: Stop) -> bool {
         let Pass { live, floor, log_volume, log_evidence, peak, yields, .. } = &self.pass;
-        let [low, high] = [live.first(), live.last()].map(|end| end.map_or(f64::NAN, |end| end.height));
+        let [low, high] =
+            [live.first(), live.last()].map(|end| end.map_or(f64::NAN, |end| end.height));
         match rule {
             Stop::Remaining(most) => (high - log_evidence + log_volume).exp().ln_1p() < most,
             Stop::LiveFraction(most) => {
-                let each = live.iter().map(|point| (point.height - log_evidence + log_volume).exp());
+                let each =
+                    live.iter().map(|point| (point.height - log_evidence + log_volume).exp());
                 let ratio = each.sum::<f64>() / live.len() as f64;
                 ratio / (1.0 + ratio) < most
             }
             // Early on one point holds all the weight, and then the estimate of the error is too small.
             Stop::EvidenceError(most) => {
                 let ledger = Ledger::new(&self.points);
-                ledger.error() < most && ledger.effective_size() > 0.5 * live.len() as f64
+                ledger.error() < most && ledger.effective_size() > live.len() as f64
             }
             Stop::Ess(least) => Ledger::new(&self.points).effective_size() > least,
             Stop::Contour(height) => *floor >= height,
@@ -203,10 +209,16 @@ impl Run {
         let below = ledger.deaths.iter().rfind(|death| death.height < first);
         if let Some(death) = below.filter(|death| death.height > FORBIDDEN) {
             let pass = &mut self.pass;
-            let seed = |index| Live { index, height: self.points.heights[index], cluster: 0, share: 1.0 };
+            let seed =
+                |index| Live { index, height: self.points.heights[index], cluster: 0, share: 1.0 };
             pass.seeds = self.points.alive_above(death.height).into_iter().map(seed).collect();
             (pass.floor, pass.log_volume) = (death.height, death.log_volume);
-            pass.guide.update((&self.points, &mut pass.seeds), &setup.periodic, pass.log_volume, key);
+            pass.guide.update(
+                (&self.points, &mut pass.seeds),
+                &setup.periodic,
+                pass.log_volume,
+                key,
+            );
         }
         true
     }
@@ -222,16 +234,24 @@ impl Run {
             }
         };
         let (region, stream) = (pass.guide.region.as_ref(), &mut key.child(2).stream());
-        let search = Search { surface: setup.surface, region, floor: pass.floor, key: key.child(1) };
+        let search =
+            Search { surface: setup.surface, region, floor: pass.floor, key: key.child(1) };
         let walks = region.filter(|_| pass.is_slicing);
         let catches = if let Some(region) = walks {
-            let starts = pick(if pass.seeds.is_empty() { &pass.live } else { &pass.seeds }, missing, stream);
+            let starts =
+                pick(if pass.seeds.is_empty() { &pass.live } else { &pass.seeds }, missing, stream);
             let origin = |live: &&Live| (self.points.cube(live.index), live.height, live.cluster);
             let origins: Vec<_> = starts.iter().map(origin).collect();
             let steps = setup.settings.slice_steps.unwrap_or((3 * dim).max(8));
             // With one cluster, jumps only tell `auto` whether the region has become good enough.
-            let jumps = if region.shapes.len() > 1 { steps / 2 } else { usize::from(dim <= MAX_REGION_DIM) };
-            setup.spread(missing, 3 * steps, |part| search.walk(region, (&origins, part), [jumps, steps]))?
+            let jumps = if region.shapes.len() > 1 {
+                steps / 2
+            } else {
+                usize::from(dim <= MAX_REGION_DIM)
+            };
+            setup.spread(missing, 3 * steps, |part| {
+                search.walk(region, (&origins, part), [jumps, steps])
+            })?
         } else {
             let tries = ((missing as f64 / pass.hits.get()) as usize).min(MAX_TRIES);
             setup.spread(tries, 1, |part| search.draw(part))?
@@ -239,8 +259,15 @@ impl Run {
         let (is_walked, before) = (walks.is_some(), pass.live.len());
         let mut fresh = Vec::with_capacity(missing);
         for catch in &catches {
-            for (cube, (&height, &cluster)) in catch.cubes.chunks(dim).zip(catch.heights.iter().zip(&catch.clusters)) {
-                fresh.push(Live { index: self.points.push(cube, height, pass.floor), height, cluster, share: 0.0 });
+            for (cube, (&height, &cluster)) in
+                catch.cubes.chunks(dim).zip(catch.heights.iter().zip(&catch.clusters))
+            {
+                fresh.push(Live {
+                    index: self.points.push(cube, height, pass.floor),
+                    height,
+                    cluster,
+                    share: 0.0,
+                });
             }
         }
         if pass.floor > f64::NEG_INFINITY {
@@ -248,8 +275,12 @@ impl Run {
         }
         let sum = |part: fn(&Catch) -> f64| catches.iter().map(part).sum::<f64>();
         pass.hits.add(sum(|catch| catch.draws[0] as f64), sum(|catch| catch.draws[1] as f64));
-        pass.yields.add(sum(|catch| (catch.tally[0] as f64).max(catch.draws[0] as f64)), fresh.len() as f64);
-        self.tally = [0, 1].map(|i| self.tally[i] + catches.iter().map(|catch| catch.tally[i]).sum::<u64>());
+        pass.yields.add(
+            sum(|catch| (catch.tally[0] as f64).max(catch.draws[0] as f64)),
+            fresh.len() as f64,
+        );
+        self.tally =
+            [0, 1].map(|i| self.tally[i] + catches.iter().map(|catch| catch.tally[i]).sum::<u64>());
         pass.live.extend(fresh);
         pass.live.sort_by(|a, b| a.height.total_cmp(&b.height));
         if !is_walked || before == 0 {
@@ -267,7 +298,7 @@ impl Run {
     }
 }
 
-impl Setup<'_> {
+impl Setup<'_, '_> {
     /// Splits `count` tries of about `calls` calls each among the threads and ranks.
     fn spread(
         &self,
@@ -279,10 +310,12 @@ impl Setup<'_> {
         // Every rank must make the same split, whatever its cores.
         let threads = if ranks > 1 { 32 } else { rayon::current_num_threads() };
         let worthwhile = count.saturating_mul(calls).saturating_mul(target.cost() + 50) / 4096;
-        let parts = ranks * if target.prefers_batches() { 1 } else { threads.min(worthwhile).max(1) };
+        let parts =
+            ranks * if target.prefers_batches() { 1 } else { threads.min(worthwhile).max(1) };
         if parts == 1 {
             return Ok(vec![job(0..count)?]);
         }
-        self.driver.share("", 0..parts, 0, |part, _| job(count * part / parts..count * (part + 1) / parts))
+        self.driver
+            .share("", 0..parts, 0, |part, _| job(count * part / parts..count * (part + 1) / parts))
     }
 }

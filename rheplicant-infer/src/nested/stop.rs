@@ -32,7 +32,7 @@ pub enum Stop {
     Samples(u64),
     /// A budget of likelihood calls.
     Evaluations(u64),
-    
+
     /// A budget: new points for each call have fallen below this.
     Efficiency(f64),
     /// Every live point has the same likelihood. It always applies.
@@ -54,7 +54,7 @@ impl Stop {
             Self::Iterations(_) => "iterations",
             Self::Samples(_) => "samples",
             Self::Evaluations(_) => "evaluations",
-            
+
             Self::Efficiency(_) => "efficiency",
             Self::Plateau => "plateau",
         }
@@ -63,7 +63,7 @@ impl Stop {
     /// Whether it cuts a run short, which is then incomplete.
     pub fn is_budget(self) -> bool {
         use Stop::*;
-        matches!(self, Iterations(_) | Samples(_) | Evaluations(_)  | Efficiency(_))
+        matches!(self, Iterations(_) | Samples(_) | Evaluations(_) | Efficiency(_))
     }
 
     pub(super) fn check(self) -> Result<()> {
@@ -75,7 +75,7 @@ impl Stop {
             LiveFraction(share) | PeakFraction(share) | Efficiency(share) => {
                 require(share > 0.0 && share < 1.0, self.name(), share, "between 0 and 1")
             }
-            Remaining(x) | EvidenceError(x) | Ess(x) | Spread(x) | RelativeSpread(x)  => {
+            Remaining(x) | EvidenceError(x) | Ess(x) | Spread(x) | RelativeSpread(x) => {
                 require(x > 0.0 && x.is_finite(), self.name(), x, "finite and above zero")
             }
             Contour(height) => require(height.is_finite(), self.name(), height, "finite"),

@@ -57,6 +57,10 @@ impl<'a> Surface<'a> {
         tally[0] += count as u64;
         tally[1] += heights.iter().filter(|height| height.is_nan()).count() as u64;
         // `max` drops a NaN.
-        Ok(heights.iter().zip(ratios).map(|(height, ratio)| (height + ratio).max(FORBIDDEN)).collect())
+        Ok(heights
+            .iter()
+            .zip(ratios)
+            .map(|(height, ratio)| (height + ratio).max(FORBIDDEN))
+            .collect())
     }
 }

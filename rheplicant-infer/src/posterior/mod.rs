@@ -3,12 +3,14 @@
 mod netcdf;
 mod summary;
 mod table;
+mod weighted;
 
 use indexmap::IndexMap;
 use rheplicant::Array;
 
 pub use summary::{Problem, Statistics, Summary};
 pub use table::Table;
+pub use weighted::Weighted;
 
 use crate::error::require;
 use crate::latent::{by_name, dimension};
@@ -59,9 +61,11 @@ pub struct Posterior {
     pub pareto_k: Option<f64>,
     /// For a variational fit its loss, and for an ensemble each member's.
     pub losses: Vec<Loss>,
+    /// The weighted points behind the draws, if they were resampled.
+    pub weighted: Option<Weighted>,
     /// For nested sampling, its modes and the rest of its record.
-pub nested: Option<NestedRun>,
-pub(crate) problems: Vec<Problem>,
+    pub nested: Option<NestedRun>,
+    pub(crate) problems: Vec<Problem>,
     /// By name, a value for each draw.
     pub(crate) statistics: IndexMap<&'static str, Vec<f64>>,
     pub(crate) best: Vec<f64>,
@@ -85,7 +89,8 @@ impl Posterior {
             fit: None,
             pareto_k: None,
             losses: Vec::new(),
-nested: None,
+            nested: None,
+            weighted: None,
             problems: Vec::new(),
             statistics: IndexMap::new(),
             best: values[..dimension(sites)].to_vec(),

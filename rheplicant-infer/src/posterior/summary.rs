@@ -108,7 +108,9 @@ pub enum Problem {
         100.0 * efficiency
     )]
     Inefficient { efficiency: f64 },
-    #[error("The budget `{budget}` ended the run, so the evidence and the posterior are incomplete. Raise it.")]
+    #[error(
+        "The budget `{budget}` ended the run, so the evidence and the posterior are incomplete. Raise it."
+    )]
     Incomplete { budget: &'static str },
     #[error(
         "New points were not uniform within the contour (p = {p_value:.1e}), so the evidence is \
@@ -191,6 +193,8 @@ impl Posterior {
     ) -> Statistics {
         const Z_95: f64 = 1.644_853_626_951_472_2;
         let count = if self.kind == Kind::Point { f64::NAN } else { values.len() as f64 };
+        let count =
+            self.weighted.as_ref().filter(|own| own.ess < count).map_or(count, |own| own.ess);
         if let Some([mean, sd]) =
             self.exact.as_ref().map(|exact| exact.each_ref().map(|all| all[element]))
         {

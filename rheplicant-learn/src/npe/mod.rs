@@ -58,18 +58,23 @@ impl Embedding {
     fn simulate(&self, model: &Model, count: usize, driver: &Driver) -> Result<[Array; 3]> {
         let (ranks, mut tables) = (driver.processes(), [const { Vec::new() }; 3]);
         let chunk = CHUNK.div_ceil(model.data().values().len()).min(count.max(1).div_ceil(ranks));
-        let one = |number: usize| {
-            let pairs = model.simulate_pairs(number * chunk..count.min((number + 1) * chunk), driver.key())?;
+        let one = |number: usize| -> Result<_> {
+            let pairs = model
+                .simulate_pairs(number * chunk..count.min((number + 1) * chunk), driver.key())?;
             let parts = [pairs.standard, pairs.values, self.features(model, &pairs.data)?];
             let width: usize = parts.iter().map(|part| part.shape()[1]).sum();
-            require_count("simulations", count, MAX_VALUES / width).map(|()| parts)
+            require_count("simulations", count, MAX_VALUES / width)?;
+            Ok(parts)
         };
         // A chunk fills the threads by itself, so each rank takes one at a time.
         let chunks = count.max(1).div_ceil(chunk);
         for first in (0..chunks).step_by(ranks) {
             let job = |number, _| one(number).map_err(engine_error);
             for parts in driver.share("simulating", first..chunks.min(first + ranks), 0, job)? {
-                tables.iter_mut().zip(parts).for_each(|(table, part)| table.extend(part.into_values()));
+                tables
+                    .iter_mut()
+                    .zip(parts)
+                    .for_each(|(table, part)| table.extend(part.into_values()));
             }
         }
         let [a, b, c] =
@@ -152,7 +157,7 @@ fn check_mixture(Mixture { components, dim }: Mixture) -> rheplicant::Result<()>
 }
 
 fn fingerprint(model: &Model, embedding: &Embedding) -> Result<Vec<f64>> {
-    let [_, values, features] = embedding.simulate(model, 2, Key::new(0))?;
+    let [_, values, features] = embedding.simulate(model, 2, &Key::new(0).into())?;
     Ok([values.values(), features.values()].concat())
 }
 

@@ -110,7 +110,7 @@ impl NeuralPosterior {
         let mixture = self.domain.mixture();
         require_count("simulations", simulations, 1 << 16)?;
         let [_, truth, features] =
-            self.embedding.simulate(&self.model, simulations, key.child(0))?;
+            self.embedding.simulate(&self.model, simulations, &key.child(0).into())?;
         let (outputs, mut fractions) = (self.outputs(&features)?, vec![0.0; mixture.dim]);
         for night in 0..simulations {
             let mut stream = key.child(1).child(night as u64).stream();

@@ -137,8 +137,8 @@ impl Training {
             }
             checks.push(last);
             (0..steps).for_each(|_| driver.advance());
-let state = || Ok((&settings, stepper.save()?, weights.read()?, &checks, best));
-keeper.after_step(last.step == self.steps, state)?;
+            let state = || Ok((&settings, stepper.save()?, weights.read()?, &checks, best));
+            keeper.after_step(last.step == self.steps, state)?;
         }
         // Not the held-out loss, which may rise through over-fitting alone.
         let limit = first.training + RUNAWAY * (first.training.abs() + 1.0);

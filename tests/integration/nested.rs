@@ -1,0 +1,432 @@
+//! Nested sampling, against evidences that are known in closed form or by quadrature.
+
+use std::f64::consts::{PI, TAU};
+
+use rheplicant::Key;
+use rheplicant_infer::{
+    Dynamic, Engine, Evaluator, Model, Nested, NoiseModel, Posterior, Prior, Problem, Replacement,
+    Result, Site, Stop, Target,
+};
+
+use crate::support::*;
+
+/// A likelihood under a uniform prior on a box.
+pub struct Boxed<F> {
+    sites: Vec<Site>,
+    bounds: Vec<[f64; 2]>,
+    likelihood: F,
+    is_batched: bool,
+}
+
+pub fn boxed<F: Fn(&[f64]) -> f64 + Sync>(bounds: &[[f64; 2]], likelihood: F) -> Boxed<F> {
+    let sites = Site::pack((0..bounds.len()).map(|at| (format!("x{at}"), [1, 1])));
+    Boxed { sites, bounds: bounds.to_vec(), likelihood, is_batched: false }
+}
+
+impl<F: Fn(&[f64]) -> f64 + Sync> Target for Boxed<F> {
+    fn sites(&self) -> &[Site] {
+        &self.sites
+    }
+
+    fn evaluator(&self) -> Result<Box<dyn Evaluator + '_>> {
+        Ok(Box::new(self))
+    }
+
+    fn prefers_batches(&self) -> bool {
+        self.is_batched
+    }
+
+    fn cube_to_point(&self, cube: &[f64], point: &mut [f64]) {
+        for (x, (u, [low, high])) in point.iter_mut().zip(cube.iter().zip(&self.bounds)) {
+            *x = low + (high - low) * u;
+        }
+    }
+}
+
+impl<F: Fn(&[f64]) -> f64 + Sync> Evaluator for &Boxed<F> {
+    fn evaluate(&mut self, point: &[f64], _: &mut [f64]) -> Result<f64> {
+        self.log_likelihood(point)
+    }
+
+    fn log_likelihood(&mut self, point: &[f64]) -> Result<f64> {
+        Ok((self.likelihood)(point))
+    }
+}
+
+fn log_normal(x: f64, mean: f64, sd: f64) -> f64 {
+    -0.5 * ((x - mean) / sd).powi(2) - (sd * TAU.sqrt()).ln()
+}
+
+fn log_add(a: f64, b: f64) -> f64 {
+    a.max(b) + (-(a - b).abs()).exp().ln_1p()
+}
+
+pub fn shells(dim: usize) -> impl Target {
+    boxed(&vec![[-6.0, 6.0]; dim], |x| {
+        let rest: f64 = x[1..].iter().map(|x| x * x).sum();
+        let shell = |centre: f64| log_normal(((x[0] - centre).powi(2) + rest).sqrt(), 2.0, 0.1);
+        log_add(shell(-3.5), shell(3.5))
+    })
+}
+
+fn runoff() -> impl Target {
+    let case = reference("engines/runoff");
+    let (x, y) = (numbers(&case["x"]), numbers(&case["y"]));
+    let bounds = numbers(&case["uniform_priors"]);
+    boxed(bounds.as_chunks().0, move |p| {
+        x.iter().zip(&y).map(|(x, &y)| log_normal(y, p[0] + p[1] * x, p[2])).sum()
+    })
+}
+
+fn run(settings: &Nested, target: &dyn Target, seed: u64) -> Posterior {
+    settings.fit(target, &Key::new(seed).into()).unwrap()
+}
+
+fn by(replacement: Replacement) -> Nested {
+    Nested { replacement, ..Nested::default() }
+}
+
+/// The evidence's miss, in reported errors.
+fn pull(posterior: &Posterior, truth: f64) -> f64 {
+    (posterior.log_evidence.unwrap() - truth) / posterior.log_evidence_error.unwrap()
+}
+
+#[track_caller]
+fn has_evidence(posterior: &Posterior, truth: f64) {
+    let summary = posterior.summary();
+    assert!(pull(posterior, truth).abs() < 3.5, "not {truth}: {summary}");
+    assert!(summary.converged(), "{summary}");
+}
+
+#[test]
+fn reference_evidences_are_met_by_each_replacement() {
+    let cases = reference("engines/evidences");
+    let truth = |name: &str| number(&cases[name]["log_evidence"]);
+    let eggbox =
+        boxed(&[[0.0, 10.0 * PI]; 2], |x| (2.0 + (x[0] / 2.0).cos() * (x[1] / 2.0).cos()).powi(5));
+    let plateau =
+        boxed(
+            &[[-1.0, 1.0]; 2],
+            |x| if x[0].abs().max(x[1].abs()) < 0.5 { 0.0 } else { 0.01f64.ln() },
+        );
+    for settings in [Replacement::Auto, Replacement::Slice].map(by) {
+        for case in list(&cases["gaussian_shells"]["cases"]).iter().take(3) {
+            let posterior = run(&settings, &shells(number(&case["dim"]) as usize), 1);
+            has_evidence(&posterior, number(&case["log_evidence"]));
+            let (found, information) =
+                (posterior.nested.unwrap().information, number(&case["information"]));
+            assert!((found - information).abs() < 4.0 * (information / 500.0).sqrt(), "{found}");
+        }
+        has_evidence(&run(&settings, &eggbox, 2), truth("eggbox"));
+        let flat_top = run(&settings, &plateau, 3);
+        has_evidence(&flat_top, truth("plateau"));
+        assert_eq!(flat_top.nested.unwrap().stopped_by, Stop::Plateau);
+    }
+    let modes =
+        run(&Nested { live: Some(2000), ..Nested::default() }, &eggbox, 4).nested.unwrap().modes;
+    let counts =
+        ["interior", "edge", "corner"].map(|kind| number(&cases["eggbox"]["modes"][kind]) as usize);
+    let masses = counts.into_iter().zip(numbers(&cases["eggbox"]["modes"]["mass_each"]));
+    let masses: Vec<_> = masses.flat_map(|(count, mass)| vec![mass; count]).collect();
+    assert_eq!(modes.len(), masses.len());
+    for (mode, mass) in modes.iter().zip(masses) {
+        assert!((mode.mass - mass).abs() < 4.0 * (mass / 2000.0).sqrt(), "{mode:?}");
+    }
+}
+
+/// Standard normal coordinates, which are a target's default prior.
+struct Correlated(Vec<Site>);
+
+impl Target for Correlated {
+    fn sites(&self) -> &[Site] {
+        &self.0
+    }
+
+    fn evaluator(&self) -> Result<Box<dyn Evaluator + '_>> {
+        Ok(Box::new(self))
+    }
+}
+
+impl Evaluator for &Correlated {
+    fn evaluate(&mut self, u: &[f64], _: &mut [f64]) -> Result<f64> {
+        let (dim, gaps) = (u.len() as f64, u.iter().map(|u| 5.0 * u - 1.0));
+        let (along, across) = (0.05 + 0.95 * dim, 0.05f64);
+        let mean_part = gaps.clone().sum::<f64>().powi(2) / dim;
+        let chi2 =
+            mean_part / along + (gaps.map(|gap| gap * gap).sum::<f64>() - mean_part) / across;
+        let prior: f64 = u.iter().map(|&u| log_normal(u, 0.0, 1.0)).sum();
+        Ok(prior - 0.5 * (chi2 + along.ln() + (dim - 1.0) * across.ln() + dim * TAU.ln()))
+    }
+}
+
+fn correlated(case: usize, live: usize) {
+    let case = &reference("engines/evidences")["correlated_gaussian"]["cases"][case];
+    let dim = number(&case["dim"]) as usize;
+    let posterior = run(&Nested { live: Some(live), ..Nested::default() }, &Correlated(Site::pack([("u", [1, dim])])), 5);
+    has_evidence(&posterior, number(&case["log_evidence"]));
+    let [mean, sd] =
+        ["posterior_mean_each", "posterior_sd_each"].map(|key| vec![number(&case[key]) / 5.0; dim]);
+    matches_moments("the Gaussian", &posterior.summary(), &mean, &sd);
+}
+
+#[test]
+fn reference_correlated_gaussians_are_met() {
+    (0..2).for_each(|case| correlated(case, 500));
+}
+
+#[test]
+#[ignore = "slow"]
+fn reference_correlated_gaussian_is_met_in_fifty_dimensions() {
+    correlated(2, 500);
+}
+
+#[test]
+#[ignore = "slow"]
+fn reference_evidences_scatter_as_their_errors_say_and_without_bias() {
+    let cases = reference("engines/evidences");
+    for (case, replacement) in
+        [(0, Replacement::Region), (1, Replacement::Auto), (1, Replacement::Slice)]
+    {
+        let case = &cases["gaussian_shells"]["cases"][case];
+        let (target, truth) =
+            (shells(number(&case["dim"]) as usize), number(&case["log_evidence"]));
+        let pulls: Vec<_> =
+            (0..50).map(|seed| pull(&run(&by(replacement), &target, seed), truth)).collect();
+        let mean = pulls.iter().sum::<f64>() / 50.0;
+        let scatter = (pulls.iter().map(|pull| (pull - mean).powi(2)).sum::<f64>() / 49.0).sqrt();
+        println!("{replacement:?}: mean pull {mean:.2}, scatter {scatter:.2}");
+        assert!(
+            (0.7..1.4).contains(&scatter) && mean.abs() < 3.5 / 50f64.sqrt(),
+            "{mean}, {scatter}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn reference_unequal_modes_keep_their_masses() {
+    let case = &reference("engines/evidences")["unequal_modes"];
+    let target = boxed(&vec![[-10.0, 10.0]; number(&case["dim"]) as usize], |x| {
+        let mode = |mass: f64, mean, sd| {
+            mass.ln() + x.iter().map(|&x| log_normal(x, mean, sd)).sum::<f64>()
+        };
+        log_add(mode(0.8, -4.0, 0.5), mode(0.2, 4.0, 0.25))
+    });
+    for (replacement, tolerance) in [(Replacement::Region, 0.05), (Replacement::Slice, 0.1)] {
+        for seed in 0..3 {
+            let posterior = run(&Nested { live: Some(2000), ..by(replacement) }, &target, seed);
+            has_evidence(&posterior, number(&case["log_evidence"]));
+            let modes = posterior.nested.unwrap().modes;
+            println!("{replacement:?}: mass {:.3}", modes[0].mass);
+            assert_eq!(modes.len(), 2);
+            assert!(
+                (modes[0].mass - number(&case["mode_masses"][0])).abs() < tolerance,
+                "{modes:?}"
+            );
+            let error = 4.0 / modes[0].ess.sqrt();
+            assert!((modes[0].mean[0] + 4.0).abs() < 0.5 * error, "{modes:?}");
+            assert!((modes[0].covariance[1][1] / 0.25 - 1.0).abs() < 2.0 * error, "{modes:?}");
+        }
+    }
+}
+
+#[test]
+fn reference_runoff_is_met_by_dynamic_runs_cold_or_warm() {
+    let (case, target) = (reference("engines/runoff"), runoff());
+    let truth = number(&case["exact"]["log_evidence_with_constant"]);
+    let [mean, sd] = ["mean", "sd"].map(|key| numbers(&case["exact"][key]));
+    let (first, dynamic) = (run(&Nested::default(), &target, 6), Some(Dynamic::default()));
+    let cold = Nested { dynamic, ..Nested::default() };
+    let warm = Nested { warm: Some((&first).into()), ..cold.clone() };
+    let sliced = Nested { replacement: Replacement::Slice, ..cold.clone() };
+    let errors = [cold, warm, sliced].map(|settings| {
+        let posterior = run(&settings, &target, 7);
+        has_evidence(&posterior, truth);
+        matches_moments("runoff", &posterior.summary(), &mean, &sd);
+        assert!(posterior.nested.unwrap().ess >= 10_000.0);
+        posterior.log_evidence_error.unwrap()
+    });
+    assert!(errors[1] < 0.5 * errors[0], "{errors:?}");
+
+    let goal = Dynamic { ess: 1000.0, evidence_error: Some(0.08), ..Dynamic::default() };
+    let precise = run(&Nested { dynamic: Some(goal), ..Nested::default() }, &target, 8);
+    has_evidence(&precise, truth);
+    assert!(precise.log_evidence_error.unwrap() <= 0.08);
+}
+
+#[test]
+fn each_stopping_rule_ends_a_run_under_its_own_name() {
+    use Stop::*;
+    let target =
+        boxed(&[[-5.0, 5.0]; 2], |x| log_normal(x[0], 0.0, 0.2) + log_normal(x[1], 1.0, 0.3));
+    for rule in [
+        Remaining(0.1),
+        LiveFraction(0.1),
+        EvidenceError(0.2),
+        Ess(1000.0),
+        Contour(0.5),
+        Spread(0.1),
+        RelativeSpread(0.1),
+        PeakFraction(0.1),
+        Iterations(20),
+        Samples(1500),
+        Evaluations(2000),
+        Efficiency(0.95),
+    ] {
+        let posterior = run(&Nested { stop: vec![rule], ..Nested::default() }, &target, 9);
+        let incomplete = Problem::Incomplete { budget: rule.name() };
+        assert_eq!(posterior.nested.as_ref().unwrap().stopped_by, rule);
+        assert_eq!(posterior.summary().problems.contains(&incomplete), rule.is_budget());
+        if !rule.is_budget() {
+            has_evidence(&posterior, -100f64.ln());
+        }
+    }
+}
+
+#[test]
+fn batches_and_threads_change_no_bit_of_a_nested_run() {
+    for settings in [Replacement::Region, Replacement::Slice].map(by) {
+        let one = |threads, is_batched| {
+            let target = Boxed {
+                is_batched,
+                ..boxed(&[[-3.0, 3.0]; 3], |x| -x.iter().map(|x| x.powi(4)).sum::<f64>())
+            };
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            let posterior = pool.install(|| run(&settings, &target, 10));
+            (posterior.draws("x0").unwrap(), posterior.nested)
+        };
+        assert!(one(1, false) == one(4, false) && one(1, false) == one(4, true));
+    }
+}
+
+#[test]
+fn flat_and_forbidden_likelihoods_give_the_right_evidence() {
+    let flat = run(&Nested::default(), &boxed(&[[0.0, 1.0]; 2], |_| -3.0), 11);
+    assert!(
+        (flat.log_evidence.unwrap() + 3.0).abs() < 1e-10
+            && flat.log_evidence_error.unwrap() < 1e-10
+    );
+    assert!(flat.summary().converged());
+    for outside in [f64::NEG_INFINITY, -1e300, f64::NAN] {
+        // The allowed square is a hundredth of the prior.
+        let inside = |x: &[f64]| x.iter().map(|&x| log_normal(x, 0.0, 0.1)).sum();
+        let target = boxed(&[[-10.0, 10.0]; 2], |x| {
+            if x[0].abs().max(x[1].abs()) < 1.0 { inside(x) } else { outside }
+        });
+        let posterior = run(&Nested::default(), &target, 12);
+        has_evidence(&posterior, -400f64.ln());
+        assert!(posterior.log_evidence_error.unwrap() < 0.15);
+        assert_eq!(posterior.notes.iter().any(|note| note.contains("NaN")), outside.is_nan());
+    }
+    let steps = boxed(&[[0.0, 1.0]], |x| (8.0 * x[0]).floor());
+    has_evidence(
+        &run(&Nested::default(), &steps, 13),
+        ((0..8).map(|k| f64::from(k).exp()).sum::<f64>() / 8.0).ln(),
+    );
+    let fit = |target: &dyn Target| Nested::default().fit(target, &Key::new(1).into());
+    refused(fit(&boxed(&[[0.0, 1.0]], |_| f64::NEG_INFINITY)), &["no start"]);
+    refused(fit(&boxed(&[[0.0, 1.0]], |_| f64::INFINITY)), &["log-likelihood", "infinite"]);
+}
+
+#[test]
+fn a_mode_across_the_seam_of_a_phase_is_one_mode() {
+    let target = boxed(&[[0.0, TAU], [-5.0, 5.0]], |x| {
+        log_normal((x[0] - 0.05 + PI).rem_euclid(TAU), PI, 0.2) + log_normal(x[1], 0.0, 0.5)
+    });
+    for settings in [Replacement::Region, Replacement::Slice].map(by) {
+        let posterior = run(&Nested { periodic: vec!["x0".into()], ..settings }, &target, 14);
+        has_evidence(&posterior, -(10.0 * TAU).ln());
+        let [mode] = &posterior.nested.unwrap().modes[..] else { panic!("several modes") };
+        let error = 4.0 / mode.ess.sqrt();
+        assert!((mode.mean[0] - 0.05).abs() < 0.2 * error, "{mode:?}");
+        assert!((mode.covariance[0][0].sqrt() / 0.2 - 1.0).abs() < error, "{mode:?}");
+    }
+    assert_eq!(run(&Nested::default(), &target, 14).nested.unwrap().modes.len(), 2);
+}
+
+#[test]
+fn too_short_a_walk_and_a_posterior_beyond_the_prior_fail_the_verdict() {
+    let lazy = Nested { slice_steps: Some(1), ..by(Replacement::Slice) };
+    let problems = run(&lazy, &Correlated(Site::pack([("u", [1, 30])])), 15).summary().problems;
+    assert!(!problems.is_empty());
+
+    let state = rheplicant::State::new(&grid(1, 4));
+    let model = Model::builder(Level::new(0.0), &state)
+        .observe(rheplicant::Array::full([1, 4], 20.0), NoiseModel::homoscedastic(0.01))
+        .free("level", Prior::normal(0.0, 1.0));
+    let whole = Nested { collapse: false, ..Nested::default() };
+    let problems = run(&whole, &model.build().unwrap(), 16).summary().problems;
+    assert!(problems.contains(&Problem::BeyondPrior { latent: "level".into() }), "{problems:?}");
+}
+
+#[test]
+fn integrating_out_linear_latents_leaves_the_evidence_alone() {
+    use rheplicant_radio::{Foreground, assemble};
+    let state = rheplicant::State::new(&grid(1, 16));
+    let twin = assemble![Foreground::power_law(100.0, 2.5, 70e6)].unwrap();
+    let clean = rheplicant::Simulator::new(&twin, &state).unwrap().run(Key::new(0)).unwrap();
+    let mut stream = Key::new(17).stream();
+    let data = rheplicant::Array::from_fn([1, 16], |_, n| clean.at(0, n) + stream.normal());
+    // The index changes the amplitude's Jacobian, and the noise level its weight.
+    let model = Model::builder(twin, &state)
+        .observe(data, NoiseModel::inferred(rheplicant::var("sigma")))
+        .free("foregrounds.amplitude", Prior::normal(90.0, 20.0))
+        .free("foregrounds.spectral_index", Prior::uniform(2.0, 3.0))
+        .latent("sigma", Prior::log_uniform(0.1, 10.0))
+        .build()
+        .unwrap();
+    let [collapsed, whole] =
+        [true, false].map(|collapse| run(&Nested { collapse, ..Nested::default() }, &model, 18));
+    assert_eq!(collapsed.nested.as_ref().unwrap().unknowns.len(), 2);
+    let error = collapsed.log_evidence_error.unwrap().hypot(whole.log_evidence_error.unwrap());
+    assert!((collapsed.log_evidence.unwrap() - whole.log_evidence.unwrap()).abs() < 3.5 * error);
+    for (a, b) in elements(&collapsed.summary()).iter().zip(elements(&whole.summary())) {
+        assert!((a.mean - b.mean).abs() < 4.0 * a.mcse_mean.hypot(b.mcse_mean), "{a:?} {b:?}");
+    }
+}
+
+#[test]
+fn nested_settings_are_refused_by_name() {
+    let check = |settings: Nested| settings.check(&shells(2));
+    let plain = Nested::default;
+    refused(check(Nested { live: Some(3), ..plain() }), &["live points"]);
+    refused(check(Nested { batch: Some(400), ..plain() }), &["batch", "half"]);
+    refused(check(Nested { stop: vec![], ..plain() }), &["stopping rules"]);
+    refused(check(Nested { stop: vec![Stop::Remaining(f64::NAN)], ..plain() }), &["remaining"]);
+    refused(check(Nested { periodic: vec!["x9".into()], ..plain() }), &["x9", "periodic"]);
+}
+
+#[test]
+fn compare_tabulates_bayes_factors_of_runs_on_the_same_data_only() {
+    let sandbox = Sandbox::new();
+
+    let text = sandbox.read("edges.toml");
+    let plain = text.lines().filter(|line| !line.contains("global_signal")).collect::<Vec<_>>();
+    sandbox.write("plain.toml", plain.join("\n"));
+    assert_eq!(sandbox.call(&["simulate", "edges.toml", "--out", "night"]).status, 0);
+    let fit = |file, out, more: &[&str]| {
+        let outcome =
+            sandbox.call(&[&["run", file, "--engine", "nested", "--out", out], more].concat());
+        assert_eq!(outcome.status, 0, "{}{}", outcome.stdout, outcome.stderr);
+        read_json(&sandbox.path(out).join("summary.json"))
+    };
+    let data = ["--set", "data={file='night/waterfall.npy'}"];
+    let (with, without) = (fit("edges.toml", "with", &data), fit("plain.toml", "without", &data));
+    assert_eq!(with["nested"]["stopped_by"]["remaining"], 0.01);
+    let table = sandbox.call(&["compare", "without", "with/summary.json", "--json"]);
+    let rows: serde_json::Value = serde_json::from_str(&table.stdout).unwrap();
+    let gap = number(&without["log_evidence"]) - number(&with["log_evidence"]);
+    assert!(gap < -100.0 && rows[1]["run"] == "without" && rows[1]["log_bayes_factor"] == gap);
+    assert_eq!(rows[1]["log_bayes_factor_error"], with["log_evidence_error"]);
+    assert!(sandbox.call(&["compare", "with", "without"]).stdout.contains(&format!("{gap:.3}")));
+
+    fit("plain.toml", "other", &[]);
+    sandbox.refuses(&["compare", "with", "other"], &["different data", "--data"]);
+    sandbox.call(&["run", "edges.toml", "--engine", "map", "--out", "peak"]);
+    sandbox.refuses(&["compare", "with", "peak"], &["no evidence", "--engine nested"]);
+    sandbox.refuses(&["compare", "with", "nowhere"], &["nowhere"]);
+    sandbox.refuses(
+        &["check", "edges.toml", "--set", "fit.nested.stop.dlogz=1"],
+        &["dlogz", "remaining"],
+    );
+}
