@@ -1,8 +1,9 @@
 //! Derivatives of a program, by replaying it under Burn's autodiff and recording the backward pass.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use burn::tensor::{BoolStore, FloatDType, IndexingUpdateOp, TensorData};
+use burn::tensor::{BoolStore, FloatDType, IndexingUpdateOp, Tensor, TensorData};
 use burn_autodiff::Autodiff;
 use burn_backend::AutodiffBackend;
 use burn_backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps};
@@ -11,6 +12,7 @@ use burn_capture::{CaptureBackend, CaptureDevice, TensorId};
 
 use crate::Error;
 use crate::array::Shape;
+use crate::host::Rule;
 use crate::program::{Binary, Builder, Id, Node, Op, Program, Unary, needed};
 use crate::trace::{self, Lowering};
 
@@ -169,6 +171,13 @@ impl Replay<'_> {
             }
             Op::Sum => (0..2).filter(|&axis| node.shape[axis] == 1).fold(arg(0), B::float_sum_dim),
             Op::MatMul => B::float_matmul(arg(0), arg(1)),
+            Op::Host(op) => {
+                let plain = |x| Tensor::from_primitive::<CaptureBackend>(x);
+                let output = CaptureBackend::float_empty(shape, &self.device, FloatDType::F64);
+                let inputs = args.iter().map(|x| plain(B::inner(x.clone()))).collect();
+                let rule = Rule { op: op.clone(), inputs, output: plain(output.clone()) };
+                Arc::new(rule).join::<CaptureBackend, _>(output, args.into_iter().enumerate())
+            }
             Op::Input(_) | Op::Constant(_) | Op::Scalar(_) | Op::Child(_) | Op::Random(_) => {
                 unreachable!("no argument carries a gradient to a leaf")
             }

@@ -20,6 +20,19 @@ pub enum Error {
         /// What it was given.
         found: String,
     },
+    /// A host operation was given matrices that it cannot take.
+    #[error("{name} {needs}, but was given the shapes {shapes:?}")]
+    Operands {
+        /// The operation.
+        name: &'static str,
+        /// What it takes.
+        needs: String,
+        /// What it was given.
+        shapes: Vec<[usize; 2]>,
+    },
+    /// A host operation has no form that a GPU can run.
+    #[error("{0} cannot run on a GPU while its inputs vary; fix them, or use the CPU")]
+    HostOnly(&'static str),
     /// Tensor code panicked, which is how Burn reports a bad shape.
     #[error("a tensor operation failed: {0}")]
     Panic(String),

@@ -165,6 +165,16 @@ impl<E: From<Error> + Display + 'static> Function<E> {
         }
     }
 
+    /// The function as a GPU would run it, with each host operation replaced by its
+    /// [tensor code](crate::HostOp::tensor_code). It still runs where it did.
+    pub fn in_tensor_code(&self) -> Result<Self, Error> {
+        let Form::Compiled(program, gpu) = &self.0.form else { return Ok(self.clone()) };
+        Ok(program.in_tensor_code()?.map_or_else(
+            || self.clone(),
+            |plain| Self::compiled(self.0.ports.clone(), self.0.body.clone(), plain, *gpu),
+        ))
+    }
+
     /// Applies the function inside other tensor code. In a trace its program is copied in.
     pub fn call(&self, inputs: &[Tensor<2>], device: &Device) -> Result<Vec<Tensor<2>>, E> {
         let found: Vec<_> = inputs.iter().map(Tensor::dims).collect();
@@ -189,7 +199,11 @@ impl<E: From<Error> + Display + 'static> Function<E> {
         match &self.0.form {
             Form::OpByOp(device, _) => Runner::op_by_op(self.clone(), device),
             Form::Compiled(program, gpu) => {
-                let plan = self.0.plan.get_or_init(|| Plan::new(program, &self.0.ports, *gpu));
+                // Made outside the lock: a thread that waits for the pool may take up a job that comes here.
+                let plan = self.0.plan.get().unwrap_or_else(|| {
+                    let plan = Plan::new(program, &self.0.ports, *gpu);
+                    self.0.plan.get_or_init(|| plan)
+                });
                 Runner::compiled(self.clone(), plan)
             }
         }

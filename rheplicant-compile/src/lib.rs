@@ -26,6 +26,7 @@ mod error;
 mod function;
 #[cfg_attr(not(feature = "wgpu"), path = "gpu/absent.rs")]
 mod gpu;
+mod host;
 mod key;
 pub mod math;
 mod number;
@@ -40,6 +41,7 @@ pub use device::Execution;
 pub use error::Error;
 pub use function::{Function, Port};
 pub use gpu::Gpu;
+pub use host::{HostOp, Operand};
 pub use key::{Key, Stream};
 pub use program::Linearity;
 pub use runner::Runner;

@@ -25,6 +25,8 @@ pub struct Runner<E> {
 pub(crate) enum Plan {
     Cpu(Arc<cpu::Plan>),
     Gpu(Arc<gpu::Plan>),
+    /// A host operation keeps the function off its GPU.
+    Refused(Error),
 }
 
 impl Plan {
@@ -33,7 +35,10 @@ impl Plan {
         let program = pruned.as_ref().unwrap_or(program);
         match gpu {
             None => Self::Cpu(cpu::Plan::new(program, ports).into()),
-            Some(gpu) => Self::Gpu(gpu::Plan::new(gpu, program, ports).into()),
+            // This follows differentiation, so a transpose has its own code and not the gradient of another's.
+            Some(gpu) => program.in_tensor_code().map_or_else(Self::Refused, |plain| {
+                Self::Gpu(gpu::Plan::new(gpu, plain.as_ref().unwrap_or(program), ports).into())
+            }),
         }
     }
 }
@@ -42,6 +47,7 @@ impl Plan {
 enum Engine {
     Cpu(cpu::Machine),
     Gpu(gpu::Machine),
+    Refused(Error),
     /// With the current value of each slow input.
     OpByOp(Device, Vec<Option<Tensor<2>>>),
 }
@@ -52,6 +58,7 @@ impl<E: From<Error> + Display + 'static> Runner<E> {
         let engine = match plan {
             Plan::Cpu(plan) => Engine::Cpu(cpu::Machine::new(plan.clone(), slow)),
             Plan::Gpu(plan) => Engine::Gpu(gpu::Machine::new(plan.clone(), slow)),
+            Plan::Refused(error) => Engine::Refused(error.clone()),
         };
         Self::new(function, engine)
     }
@@ -82,12 +89,13 @@ impl<E: From<Error> + Display + 'static> Runner<E> {
         match &mut self.engine {
             Engine::Cpu(machine) => machine.set(index, value),
             Engine::Gpu(machine) => machine.set(index, value),
+            Engine::Refused(error) => return Err(error.clone()),
             Engine::OpByOp(device, slow) => slow[index] = Some(value.to_tensor(device)),
         }
         Ok(())
     }
 
-    /// Evaluates the function. When it is compiled for the CPU, this allocates nothing.
+    /// Evaluates the function. When it is compiled for the CPU, only host operations allocate.
     ///
     /// `inputs` hold the hot inputs in order, row-major, and `outputs` receive the outputs. One
     /// slice may cover several neighbours, but none may be split between slices.
@@ -107,6 +115,7 @@ impl<E: From<Error> + Display + 'static> Runner<E> {
             Engine::Cpu(machine) => {
                 return Ok(machine.run(inputs, outputs).ok_or_else(mismatch)?);
             }
+            Engine::Refused(error) => return Err(error.clone().into()),
             Engine::OpByOp(device, slow) => (device, slow),
         };
         let mut values = inputs.iter().copied().flatten().copied();

@@ -1,1 +1,28 @@
 //! Skies seen through beams: spherical harmonics, projectors, and map and beam files.
+//!
+//! A [`SkyModel`] gives a map for each channel, a [`Projector`] turns maps into a waterfall, and
+//! [`SkySource`] joins the two into an operator. Maps are HEALPix maps in RING order and equatorial
+//! coordinates, in kelvin, with a row for each channel.
+
+mod beam;
+mod filter;
+mod harmonics;
+mod healpix;
+mod horizon;
+mod map_solver;
+mod projectors;
+mod rotation;
+mod sky;
+mod source;
+
+pub use beam::Beam;
+pub use filter::SkyFilter;
+pub use harmonics::{Alm, PixelSums, Sphere};
+pub use healpix::Healpix;
+pub use horizon::truncate_at_horizon;
+pub use projectors::{
+    DriftScan, GeneralPointing, LST, MatrixProjector, POINTING, Projector, SELFROT, sidereal_times,
+};
+pub use rotation::{Pointing, Rotation};
+pub use sky::{FreeSky, Sky, SkyModel};
+pub use source::SkySource;

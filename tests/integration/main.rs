@@ -16,6 +16,7 @@ mod formulas;
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod hmc;
+mod host;
 mod learning;
 mod learning_command;
 mod learning_posterior;

@@ -11,6 +11,7 @@ use super::loops::{SmallProduct, transpose};
 use super::plan::{ARENA, LINE, Place, Plan, Step};
 
 use crate::array::{Array, Shape, size};
+use crate::host::Operand;
 use crate::number::random::descend;
 use crate::program::Op;
 
@@ -182,6 +183,11 @@ unsafe fn run_whole(
         }
         Op::Child(path) => {
             out.copy_from_slice(&descend([x[0] as u32, x[1] as u32], path).map(f64::from));
+        }
+        Op::Host(op) => {
+            let operands = args.iter().map(read).map(|(values, shape)| Operand { values, shape });
+            out.fill(0.0);
+            op.0.run(&operands.collect::<Vec<_>>(), out);
         }
         Op::Transpose => transpose(out, x, [width, height]),
         Op::MatMul if SmallProduct::suits(shape, x_width) => {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Constant, Id, Node, Op, Program, needed};
+use super::{Constant, Id, Node, Op, Program};
 use crate::array::{Array, Shape, size};
 
 /// A program under construction. The methods in `simplify` rewrite each node as it is added.
@@ -11,7 +11,7 @@ pub(crate) struct Builder {
     pub nodes: Vec<Node>,
     /// Whether each node depends on an input.
     pub varies: Vec<bool>,
-    known: HashMap<Node, Id>,
+    pub known: HashMap<Node, Id>,
 }
 
 impl Builder {
@@ -92,14 +92,6 @@ impl Builder {
 
     /// The program with these outputs, less the work they do not need.
     pub fn finish(self, outputs: &[Id]) -> Program {
-        let needed = needed(&self.nodes, outputs);
-        let mut ids = vec![0; self.nodes.len()];
-        let mut nodes = Vec::new();
-        for (id, mut node) in self.nodes.into_iter().enumerate().filter(|&(id, _)| needed[id]) {
-            node.args.iter_mut().for_each(|arg| *arg = ids[*arg]);
-            ids[id] = nodes.len();
-            nodes.push(node);
-        }
-        Program { nodes, outputs: outputs.iter().map(|&id| ids[id]).collect() }
+        Program::needed_by(self.nodes, outputs)
     }
 }

@@ -40,6 +40,7 @@ impl Program {
         for (node, clamp) in self.nodes.iter().zip(&mut clamps) {
             let arg = |position: usize| kinds[node.args[position]];
             let worst = node.args.iter().map(|&id| kinds[id]).max().unwrap_or(Constant);
+            let varying = || node.args.iter().map(|&id| kinds[id] != Constant).collect::<Vec<_>>();
             kinds.push(match node.op {
                 Op::Input(index) if inputs.contains(&index) => Affine,
                 _ if worst == Constant || worst == Nonlinear => worst,
@@ -47,6 +48,7 @@ impl Program {
                 Op::Binary(Binary::Div) if arg(1) == Constant => worst,
                 Op::Binary(Binary::Add | Binary::Sub) => worst,
                 Op::Binary(_) | Op::Unary(_) | Op::MatMul | Op::Random(..) => Nonlinear,
+                Op::Host(ref op) if !op.0.linear_in(&varying()) => Nonlinear,
                 Op::Choose(_) if arg(0).max(arg(1)) == Constant => worst,
                 Op::Choose(_) if (arg(2) == Constant) == (arg(3) == Constant) => Nonlinear,
                 Op::Choose(_) => {

@@ -16,6 +16,7 @@ pub(crate) use builder::Builder;
 pub use linearity::Linearity;
 
 use crate::array::{Array, Shape};
+use crate::host::Host;
 
 /// A node's position in its program. Arguments always come before their users.
 pub(crate) type Id = usize;
@@ -122,6 +123,7 @@ pub(crate) enum Op {
     /// Over the axes whose length is 1 in the result.
     Sum,
     MatMul,
+    Host(Host),
     /// The key reached by taking these children of a key in turn. A key is two 32-bit words.
     Child(Arc<[u64]>),
     /// From a key.
@@ -139,6 +141,21 @@ pub(crate) struct Node {
 pub(crate) struct Program {
     pub nodes: Vec<Node>,
     pub outputs: Vec<Id>,
+}
+
+impl Program {
+    /// The program with these outputs, less the nodes that they do not need.
+    pub fn needed_by(all: Vec<Node>, outputs: &[Id]) -> Self {
+        let needed = needed(&all, outputs);
+        let mut ids = vec![0; all.len()];
+        let mut nodes = Vec::new();
+        for (id, mut node) in all.into_iter().enumerate().filter(|&(id, _)| needed[id]) {
+            node.args.iter_mut().for_each(|arg| *arg = ids[*arg]);
+            ids[id] = nodes.len();
+            nodes.push(node);
+        }
+        Self { nodes, outputs: outputs.iter().map(|&id| ids[id]).collect() }
+    }
 }
 
 /// Marks the nodes that `roots` need, themselves included.

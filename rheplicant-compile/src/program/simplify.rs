@@ -21,6 +21,7 @@ impl Builder {
             Op::Gather(axis, indices) => self.gather(args[0], axis, indices),
             Op::Scatter(axis, indices) => self.scatter(args[0], axis, indices, shape[axis]),
             Op::Sum => self.sum(args[0], shape),
+            Op::Host(op) => self.host(op, args, shape),
             _ => self.raw(op, args, shape),
         }
     }

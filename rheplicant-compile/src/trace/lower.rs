@@ -83,6 +83,9 @@ impl<'a> Lowering<'a> {
             Event::Rows { out, input, indices } => {
                 (out, self.value(*input).map(|x| self.b.only_rows(x, indices)))
             }
+            Event::Host { out, inputs, op, shape } => {
+                (out, self.all(inputs).map(|args| self.b.host(op.clone(), &args, *shape)))
+            }
             Event::Random { out, key, path, draw, shape } => {
                 let key = self
                     .value(*key)

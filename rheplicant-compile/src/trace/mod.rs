@@ -17,6 +17,7 @@ pub(crate) use axes::matrix_shape;
 pub(crate) use lower::Lowering;
 
 use crate::array::{Array, Shape};
+use crate::host::Host;
 use crate::program::{Builder, Draw, Indices, Program};
 use crate::{Error, device};
 
@@ -32,6 +33,7 @@ pub(crate) enum Event {
     Rows { out: TensorId, input: TensorId, indices: Indices },
     Random { out: TensorId, key: TensorId, path: Vec<u64>, draw: Draw, shape: Shape },
     Call { outs: Vec<TensorId>, inputs: Vec<TensorId>, program: Arc<Program> },
+    Host { out: TensorId, inputs: Vec<TensorId>, op: Host, shape: Shape },
     Refusal(String),
 }
 
@@ -215,6 +217,11 @@ pub(crate) fn call(
     let outs = ids(&tensors)?;
     note(|_| Event::Call { outs, inputs, program: program.clone() });
     Some(tensors)
+}
+
+pub(crate) fn host(op: &Host, inputs: &[Tensor<2>], shape: Shape) -> Option<Tensor<2>> {
+    let (device, inputs) = (inputs[0].device(), ids(inputs)?);
+    result(shape, &device, |out, _| Event::Host { out, inputs, op: op.clone(), shape })
 }
 
 pub(crate) fn input_key(tensor: &Tensor<2>) -> Option<KeyHandle> {
