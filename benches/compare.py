@@ -23,12 +23,17 @@ SIZES = {
     "nuts": [(64, 8), (200, 50)],
     "joint": [(64, 8)],
     "train": GRIDS,
+    "drift": [(16, 4)],
+    "quadrature": [(64, 64), (128, 64)],
+    "synthesis": [(64, 64), (128, 64)],
     "vi": [(64, 8), (100, 13), (300, 70)],
     "vi_full": [(64, 8), (200, 50)],
 }
 # The script and first arguments of each workload that `time_reference.py` does not time.
 PEERS = {
     "joint": ["time_nutpie.py"],
+    "quadrature": ["time_ducc.py", "quadrature"],
+    "synthesis": ["time_ducc.py", "synthesis"],
     "train": ["time_training.py"],
     "vi": ["time_vi.py", "vi"],
     "vi_full": ["time_vi.py", "vi_full"],
@@ -73,7 +78,8 @@ def row(workload: str, size: tuple[int, int], bench: list[str]) -> str:
     else:
         warm = [duration(result["warm_s"]) for result in (ours, peer)]
         ratio = peer["warm_s"] / ours["warm_s"]
-    first = [duration(ours["first_s"]), f"{peer['first_s'] / ours['first_s']:.3g}"]
+    own_start, peer_start = (result["first_s"] + result.get("setup_s", 0.0) for result in (ours, peer))
+    first = [duration(own_start), f"{peer_start / own_start:.3g}"]
     return "| " + " | ".join([f"`{workload}`", " x ".join(grid), *warm, f"{ratio:.1f}", *first]) + " |"
 
 

@@ -9,6 +9,9 @@
 #[path = "workloads/vi.rs"]
 mod vi;
 
+#[path = "workloads/sky.rs"]
+mod sky;
+
 #[path = "workloads/train.rs"]
 mod train;
 
@@ -258,6 +261,9 @@ fn main() -> Result<()> {
         "nuts" => sample(size, 4, false, &nuts),
         "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),
         "vi" | "vi_full" => vi::time(size, workload == "vi_full"),
+        "drift" => sky::drift(size),
+        "regions" => sky::regions(size),
+        "quadrature" | "synthesis" => sky::transform(size, workload == "synthesis"),
         "train" => train::step(size),
         _ => Err(usage.into()),
     }?;

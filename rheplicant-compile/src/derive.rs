@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use burn::tensor::{BoolStore, FloatDType, IndexingUpdateOp, Tensor, TensorData};
 use burn_autodiff::Autodiff;
+use burn_autodiff::checkpoint::strategy::NoCheckpointing;
 use burn_backend::AutodiffBackend;
 use burn_backend::ops::{BoolTensorOps, FloatTensorOps, IntTensorOps};
 use burn_backend::tensor::{BoolTensor, FloatTensor, IntTensor};
@@ -176,7 +177,8 @@ impl Replay<'_> {
                 let output = CaptureBackend::float_empty(shape, &self.device, FloatDType::F64);
                 let inputs = args.iter().map(|x| plain(B::inner(x.clone()))).collect();
                 let rule = Rule { op: op.clone(), inputs, output: plain(output.clone()) };
-                Arc::new(rule).join::<CaptureBackend, _>(output, args.into_iter().enumerate())
+                Arc::new(rule)
+                    .join::<CaptureBackend, NoCheckpointing>(output, args.into_iter().enumerate())
             }
             Op::Input(_) | Op::Constant(_) | Op::Scalar(_) | Op::Child(_) | Op::Random(_) => {
                 unreachable!("no argument carries a gradient to a leaf")
