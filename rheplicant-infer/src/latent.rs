@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use rheplicant::{Array, Shape};
 
 use crate::Prior;
+use crate::field_prior::Whole;
 
 /// Values of latents by name, in physical units.
 pub type Values = IndexMap<String, Array>;
@@ -17,6 +18,7 @@ pub type Values = IndexMap<String, Array>;
 #[derive(Clone, Debug, Default)]
 pub struct Latent {
     pub(crate) prior: Option<Prior>,
+    pub(crate) whole: Option<Whole>,
     pub(crate) init: Option<Array>,
     pub(crate) shape: Option<Shape>,
     pub(crate) linear: bool,

@@ -33,7 +33,9 @@ pub mod diagnostics;
 mod driver;
 mod engines;
 mod error;
+mod field_prior;
 mod hmc;
+pub mod kalman;
 mod latent;
 mod likelihood;
 mod linear;
@@ -54,6 +56,7 @@ pub use analysis::{Covariance, Identifiability, Information, Pairs, Predictive, 
 pub use driver::{Checkpoints, Driver, Keeper, Progress, Ranks};
 pub use engines::{Auto, Block, BlockEngine, Collapsed, Engine, Exact, Laplace, Plan, Route};
 pub use error::{Error, Result};
+pub use field_prior::FieldPrior;
 pub use hmc::{Hmc, Length};
 pub use latent::{Latent, Site, Values};
 pub use linear::{Cg, Factor, Gaussian, Gls, LinearBlock, LinearOperator, Reweighted};

@@ -4,6 +4,7 @@ use rheplicant::{AnyOperator, Axis, Dimension, Expr, Grid, Shape, var};
 use rheplicant_infer::{Latent, ModelBuilder, Prior};
 
 use super::document::{Item, Value};
+use super::field_prior::{self, Place};
 use super::twin::unit_of;
 use super::values::unit_problem;
 use crate::failure::Result;
@@ -73,7 +74,8 @@ fn latent(
     unit: Option<Option<Dimension>>,
     grid: &Grid,
 ) -> Result<Latent> {
-    let prior = item.optional("prior", |text| {
+    let whole = field_prior::read(item, &Place { grid, shape, unit })?;
+    let prior = item.get("prior").filter(|_| whole.is_none()).map(|text| {
         let prior: Prior = text.blame(text.text()?.parse())?;
         if !prior.has_units_of_value() && prior.args().iter().any(|arg| arg.dimension().is_some()) {
             return Err(text.error(
@@ -85,8 +87,8 @@ fn latent(
             .filter(|_| prior.has_units_of_value())
             .and_then(|unit| prior.args().iter().find_map(|arg| unit_problem(arg, unit)));
         problem.map_or(Ok(prior), |problem| Err(text.error(problem)))
-    })?;
-    let mut latent = prior.map_or_else(Latent::unconstrained, Latent::new);
+    });
+    let mut latent = whole.or(prior.transpose()?.map(Latent::new)).unwrap_or_default();
     if let Some(init) = item.get("init") {
         let written = init.each().first().and_then(|first| first.formula().ok()?.dimension());
         let axis = if shape.is_some_and(|shape| shape[0] > 1) { Axis::Time } else { Axis::Freq };

@@ -4,6 +4,7 @@ mod checks;
 mod describe;
 mod document;
 mod engine;
+mod field_prior;
 mod grid;
 mod latents;
 mod locate;

@@ -12,10 +12,12 @@ mod compiler;
 mod composition;
 mod differences;
 mod engines;
+mod field_prior_hook;
 mod formulas;
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod hmc;
+mod kalman;
 mod learning;
 mod learning_command;
 mod learning_posterior;

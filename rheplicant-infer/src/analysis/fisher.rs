@@ -59,8 +59,12 @@ impl Information {
         let (mut precision, mut left_out) = (Vec::new(), Vec::new());
         self.model.require_no_factor(&self.model.all())?;
         for (index, site) in self.sites().iter().enumerate() {
-            let parents =
-                self.model.joint.space.priors[index].iter().flat_map(|prior| prior.args());
+            if self.model.joint.space.wholes[index].is_some() {
+                let expected = "on each element for a forecast; or run the model on simulated data";
+                let error = rheplicant::Error::setting("its prior", "on the whole field", expected);
+                return Err(Error::Latent { latent: site.name.clone(), error });
+            }
+            let parents = self.model.joint.space.args(index).iter();
             if parents.flat_map(Expr::names).any(|name| self.model.joint.space.index(name).is_ok())
             {
                 let error = rheplicant::Error::setting(

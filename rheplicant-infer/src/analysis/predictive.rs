@@ -18,6 +18,7 @@ pub struct Predictive<'a> {
 impl Model {
     /// Noiseless predictions at draws from the priors.
     pub fn prior_predictive(&self, key: Key) -> Result<Predictive<'_>> {
+        self.require_no_penalty()?;
         match self.joint.space.priors.iter().position(Option::is_none) {
             Some(index) => Err(crate::Error::NoPrior(self.sites()[index].name.clone())),
             None => Ok(self.predictive(None, key)),

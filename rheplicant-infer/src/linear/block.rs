@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use faer::Mat;
 use rheplicant::{Array, Field};
 use rheplicant_compile::Linearity;
 
@@ -21,6 +22,9 @@ const DEPARTURE: f64 = 1e-3;
 /// many unknowns.
 const BATCH_CELLS: usize = 1 << 27;
 const BATCH_UNKNOWNS: usize = 1 << 22;
+
+/// The most unknowns whose dense covariance is worked out.
+const MAX_ROOT: usize = 4096;
 
 /// A group of latents whose posterior, given the others, is exactly Gaussian.
 #[derive(Clone)]
@@ -162,7 +166,10 @@ impl Gaussian {
 
     /// The standard deviation of each unknown. It needs the QR factor, as the next two do.
     pub fn sd(&self) -> Result<Option<Values>> {
-        let Some(scales) = self.prior_sd()? else { return Ok(None) };
+        let Some(scales) = self.prior_sd()? else {
+            let sd = |root: Mat<f64>| root.row_iter().map(|row| row.norm_l2()).collect::<Vec<_>>();
+            return Ok(self.field_root()?.map(|root| by_name(&self.block.sites, &sd(root))));
+        };
         let sd: Vec<_> = self
             .guide
             .factor
@@ -176,6 +183,10 @@ impl Gaussian {
 
     /// The covariance matrix.
     pub fn covariance(&self) -> Result<Option<Array>> {
+        if let Some(root) = self.field_root()? {
+            let matrix = &root * root.transpose();
+            return Ok(Some(Array::from_fn([root.nrows(); 2], |i, j| matrix[(i, j)])));
+        }
         Ok(self.prior_sd()?.map(|scales| {
             let columns: Vec<_> =
                 (0..scales.len()).map(|index| self.guide.factor.covariance_column(index)).collect();
@@ -234,6 +245,17 @@ impl Gaussian {
 
     fn physical(&self, point: &[f64]) -> Result<Vec<f64>> {
         Ok(self.block.own(&self.block.model.physical_flat(point)?))
+    }
+
+    /// A square root of the covariance, if a prior on a whole field mixes the standard coordinates.
+    fn field_root(&self) -> Result<Option<Mat<f64>>> {
+        let (block, dim) = (&self.block, self.block.positions.len());
+        let is_field = |&index: &usize| block.model.joint.space.wholes[index].is_some();
+        if !(self.guide.exact && dim <= MAX_ROOT && block.members.iter().any(is_field)) {
+            return Ok(None);
+        }
+        let colouring = block.model.colouring(&block.members, &self.point)?;
+        Ok(Some(colouring * self.guide.factor.inverse_matrix()))
     }
 
     /// The prior width of each unknown, if the factor is exact and the block's priors independent.

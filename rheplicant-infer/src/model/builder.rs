@@ -201,12 +201,7 @@ impl ModelBuilder {
         }
         let init = self.initial_values()?;
         let has_parent = |latent: &Latent| {
-            latent
-                .prior
-                .iter()
-                .flat_map(|prior| prior.args())
-                .flat_map(Expr::names)
-                .any(|name| init.contains_key(name))
+            latent.args().iter().flat_map(Expr::names).any(|name| init.contains_key(name))
         };
         let in_factor =
             |name: &str| self.factors.iter().any(|factor| factor.reads().contains(&name));
@@ -218,6 +213,7 @@ impl ModelBuilder {
                 .iter()
                 .map(|(name, latent)| latent.regularised || has_parent(latent) || in_factor(name))
                 .collect(),
+            wholes: self.latents.iter().map(|(_, latent)| latent.whole.clone()).collect(),
             priors: self.latents.into_iter().map(|(_, latent)| latent.prior).collect(),
             twin: self.twin,
             state: self.state,
@@ -316,6 +312,9 @@ impl ModelBuilder {
             .find(|binding| binding.is_direct(name))
             .map(|binding| self.twin.parameter(&binding.targets[0]))
             .transpose()?;
+        if let Some(whole) = &latent.whole {
+            return whole.start(latent, leaf.as_ref(), earlier, self.state.grid());
+        }
         let prior = latent
             .prior
             .as_ref()
@@ -375,7 +374,7 @@ fn check_terms(space: &Space, start: &[f64]) -> Result<()> {
     Ok(())
 }
 
-fn mismatch(name: &str, [rows, columns]: Shape, expected: String) -> rheplicant::Error {
+pub(super) fn mismatch(name: &str, [rows, columns]: Shape, expected: String) -> rheplicant::Error {
     rheplicant::Error::shape(name, format!("{rows} x {columns}"), expected)
 }
 
@@ -389,11 +388,8 @@ fn check_bindings(space: &Space, noise: &NoiseModel, start: &[f64]) -> Result<()
         values.map_err(|error| Error::Binding { target: binding.targets.join("`, `"), error })
     };
     let latents = space.fields(start);
-    let mut used: Vec<&str> = space
-        .priors
-        .iter()
-        .flatten()
-        .flat_map(|prior| prior.args())
+    let mut used: Vec<&str> = (0..space.sites.len())
+        .flat_map(|index| space.args(index))
         .flat_map(Expr::names)
         .chain(space.factors.iter().flat_map(Binding::reads))
         .collect();

@@ -14,16 +14,15 @@ impl Model {
         let priors = &self.joint.space.priors;
         if let Some(&index) = block.iter().find(|&&index| {
             priors[index].as_ref().is_none_or(|prior| prior.family != Family::Normal)
+                || self.is_warped(index)
         }) {
             return Err(Error::NotGaussian(self.sites()[index].name.clone()));
         }
         self.require_no_factor(block)?;
         self.require_linear(block, &Values::new())?;
         // A latent that sets another's prior acts through it too, in standard coordinates.
-        let is_parent = priors
-            .iter()
-            .flatten()
-            .flat_map(|prior| prior.args())
+        let is_parent = (0..priors.len())
+            .flat_map(|index| self.joint.space.args(index))
             .any(|arg| self.reads(arg, block));
         if is_parent
             && (self.misfit()?.linearity(0, block).is_none_or(|kind| kind == Linearity::Nonlinear)

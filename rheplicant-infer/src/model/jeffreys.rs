@@ -32,7 +32,9 @@ impl Jeffreys {
         let with_own: Vec<_> = block
             .iter()
             .copied()
-            .filter(|&index| model.joint.space.priors[index].is_some())
+            .filter(|&index| {
+                model.joint.space.priors[index].is_some() || model.joint.space.is_penalised(index)
+            })
             .collect();
         require(
             with_own.is_empty(),

@@ -3,6 +3,7 @@
 mod batched;
 mod builder;
 mod conjugacy;
+mod field_priors;
 mod jeffreys;
 mod joint;
 mod linearity;
@@ -326,7 +327,12 @@ impl Model {
     /// Refuses a model that cannot be sampled.
     pub(crate) fn require_priors(&self) -> Result<()> {
         let covered = |index| {
-            self.joint.jeffreys.as_ref().is_some_and(|jeffreys| jeffreys.block.contains(&index))
+            self.joint.space.is_penalised(index)
+                || self
+                    .joint
+                    .jeffreys
+                    .as_ref()
+                    .is_some_and(|jeffreys| jeffreys.block.contains(&index))
         };
         match self
             .all()

@@ -101,13 +101,8 @@ impl Model {
             sites.insert(name.clone(), Traced { value, log_density });
             Ok(())
         };
-        for ((name, value), prior) in space.fields(&point).into_iter().zip(&space.priors) {
-            let given = prior.as_ref().map(|prior| prior.given(&earlier, space.state.grid()));
-            add(
-                &name,
-                &value,
-                given.transpose()?.map_or(0.0.into(), |prior| prior.density(&value)),
-            )?;
+        for (index, (name, value)) in space.fields(&point).into_iter().enumerate() {
+            add(&name, &value, space.own_log_prior(index, &value, &earlier)?)?;
             earlier.insert(name, value);
         }
         for (terms, counts) in [(&space.factors, true), (&space.records, false)] {
@@ -193,6 +188,15 @@ impl Model {
     /// A latent's prior, if its arguments mean the same in a formula that sees all latents.
     fn movable_prior(&self, index: usize) -> Result<&Prior> {
         let name = &self.sites()[index].name;
+        if self.joint.space.wholes[index].is_some() {
+            let found = "on the whole field".into();
+            return Err(refusal(
+                name,
+                "its prior",
+                found,
+                "on each element for this; or use `fix`",
+            ));
+        }
         let prior = self.joint.space.priors[index].as_ref();
         let prior = prior
             .ok_or_else(|| refusal(name, "its prior", "missing".into(), "given; or use `fix`"))?;
@@ -228,10 +232,9 @@ impl ModelBuilder {
         let rewrite =
             |formula: &Expr| formula.substitute(&|used| (used == name).then(|| value.clone()));
         for (_, latent) in &mut self.latents[index + 1..] {
-            let Some(prior) = &mut latent.prior else { continue };
             // It had a parent, and its prior is still meant to constrain it.
-            latent.regularised |= prior.args().iter().any(|arg| arg.names().contains(&&*name));
-            *prior = prior.map(rewrite);
+            latent.regularised |= latent.args().iter().any(|arg| arg.names().contains(&&*name));
+            latent.rewrite_args(rewrite);
         }
         self.latents.splice(index..=index, heir);
         let terms = self.bindings.iter_mut().chain(&mut self.factors).chain(&mut self.records);

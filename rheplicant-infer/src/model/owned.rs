@@ -41,8 +41,7 @@ impl ModelBuilder {
             };
             let mut latent = latent.clone();
             let value = self.twin.parameter(path)?;
-            latent.prior =
-                latent.prior.map(|prior| prior.map(|arg: &Expr| arg.substitute(&nearest)));
+            latent.rewrite_args(|arg: &Expr| arg.substitute(&nearest));
             (latent.shape, latent.init) = (Some(value.shape()), latent.init.or(Some(value)));
             self.latents.push((path.clone(), latent));
             self.bindings

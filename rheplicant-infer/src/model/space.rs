@@ -6,6 +6,7 @@ use burn::tensor::{Device, Tensor};
 use indexmap::IndexMap;
 use rheplicant::{AnyOperator, Array, Expr, Field, Operator, State};
 
+use crate::field_prior::{self, Whole};
 use crate::latent::dimension;
 use crate::prior::Family;
 use crate::{Error, Prior, Result, Site, Values};
@@ -88,6 +89,8 @@ pub(crate) struct Space {
     pub state: State,
     pub sites: Vec<Site>,
     pub priors: Vec<Option<Prior>>,
+    /// Where there is one of these, `priors` has the prior of its standard coordinates.
+    pub wholes: Vec<Option<Whole>>,
     pub declared_linear: Vec<bool>,
     pub regularised: Vec<bool>,
     pub init: Values,
@@ -103,6 +106,11 @@ impl Space {
             .init
             .get_index_of(name)
             .ok_or_else(|| rheplicant::Error::unknown("latent", name, self.init.keys()))?)
+    }
+
+    /// The formulas that a latent's prior reads.
+    pub fn args(&self, index: usize) -> &[Expr] {
+        field_prior::args(&self.priors[index], &self.wholes[index])
     }
 
     /// The inputs of a function, by name.
@@ -149,6 +157,9 @@ impl Space {
         let mut values = Fields::new();
         for (index, (name, u)) in self.named(standard).into_iter().enumerate() {
             let value = match &self.priors[index] {
+                _ if let Some(whole) = &self.wholes[index] => {
+                    whole.given(&values, self.state.grid())?.physical(&u)?
+                }
                 Some(prior) => prior.given(&values, self.state.grid())?.physical(&u),
                 None => {
                     let (centre, unit) = self.own_scale(index);
@@ -165,6 +176,9 @@ impl Space {
         let (mut earlier, mut flat) = (Fields::new(), Vec::<f64>::with_capacity(values.len()));
         for (index, (name, value)) in self.fields(values).into_iter().enumerate() {
             let u = match &self.priors[index] {
+                _ if let Some(whole) = &self.wholes[index] => {
+                    whole.given(&earlier, self.state.grid())?.standard(&value)?
+                }
                 Some(prior) => prior.given(&earlier, self.state.grid())?.standard(&value),
                 None => {
                     let (centre, unit) = self.own_scale(index);
@@ -201,6 +215,7 @@ impl Space {
         let Some(prior) = self.priors[index]
             .as_ref()
             .filter(|prior| prior.family == Family::Normal && is_still(prior))
+            .filter(|_| self.wholes[index].is_none())
         else {
             return Ok(None);
         };
@@ -216,16 +231,28 @@ impl Space {
     /// The log prior, as a density over physical values.
     pub fn log_prior(&self, values: &Fields) -> rheplicant::Result<Field> {
         let (mut earlier, mut total) = (Fields::new(), Field::scalar(0.0));
-        for ((name, value), prior) in values.iter().zip(&self.priors) {
-            if let Some(prior) = prior {
-                total = total + prior.given(&earlier, self.state.grid())?.density(value);
-            }
+        for (index, (name, value)) in values.iter().enumerate() {
+            total = total + self.own_log_prior(index, value, &earlier)?;
             earlier.insert(name.clone(), value.clone());
         }
         Ok(total)
     }
 
-    /// The log prior, as a density over standard coordinates.
+    /// One latent's term of that.
+    pub fn own_log_prior(
+        &self,
+        index: usize,
+        value: &Field,
+        earlier: &Fields,
+    ) -> rheplicant::Result<Field> {
+        match (&self.wholes[index], &self.priors[index]) {
+            (Some(whole), _) => whole.given(earlier, self.state.grid())?.density(value),
+            (_, Some(prior)) => Ok(prior.given(earlier, self.state.grid())?.density(value)),
+            _ => Ok(Field::scalar(0.0)),
+        }
+    }
+
+    /// The log prior, as a density over standard coordinates, less any [penalties](Self::penalties).
     pub fn standard_log_prior(&self, standard: &[Tensor<2>]) -> Field {
         let terms = self.priors.iter().zip(standard).filter_map(|(prior, u)| {
             Some(prior.as_ref()?.family.standard_density(&u.clone().into()))
@@ -255,12 +282,12 @@ impl Space {
         self.factors.iter().try_fold(Field::scalar(0.0), add)
     }
 
-    /// Whether a factor depends on a latent, directly or through the priors of others.
+    /// Whether a factor or a penalty depends on a latent, directly or through the priors of others.
     pub fn is_factored(&self, index: usize) -> bool {
         let mut read: Vec<&str> = self.factors.iter().flat_map(Binding::reads).collect();
-        for (site, prior) in self.sites.iter().zip(&self.priors).skip(index + 1).rev() {
-            if read.contains(&&*site.name) {
-                read.extend(prior.iter().flat_map(Prior::args).flat_map(Expr::names));
+        for (later, site) in self.sites.iter().enumerate().skip(index + 1).rev() {
+            if read.contains(&&*site.name) || self.is_penalised(later) {
+                read.extend(self.args(later).iter().flat_map(Expr::names));
             }
         }
         read.contains(&&*self.sites[index].name)

@@ -60,6 +60,7 @@ impl Target for Model {
 
     fn check_prior(&self) -> Result<()> {
         self.require_priors()?;
+        self.require_no_penalty()?;
         match self.joint.jeffreys {
             Some(_) => Err(Error::ImproperPrior("the Jeffreys prior is not one".into())),
             None => Ok(()),
@@ -97,7 +98,12 @@ impl Target for Model {
 
     fn prior_precision(&self) -> Vec<f64> {
         let weight = self.joint.prior_weight.max(NO_PRIOR);
-        self.each_prior().map(|prior| if prior.is_some() { weight } else { NO_PRIOR }).collect()
+        let space = &self.joint.space;
+        let each = |index: usize| {
+            let has_prior = space.priors[index].is_some() || space.is_penalised(index);
+            vec![if has_prior { weight } else { NO_PRIOR }; space.sites[index].range.len()]
+        };
+        self.all().into_iter().flat_map(each).collect()
     }
 
     fn cost(&self) -> usize {
@@ -106,6 +112,9 @@ impl Target for Model {
 
     fn explain(&self, point: &[f64]) -> Option<String> {
         let (space, values) = (&self.joint.space, self.physical_flat(point).ok()?);
+        if let Err(error) = self.field_notes(&values) {
+            return Some(error.to_string());
+        }
         if let Some(index) = values.iter().position(|value| !value.is_finite()) {
             return Some(format!("`{}` is {}", label(self.sites(), index), values[index]));
         }

@@ -160,7 +160,9 @@ impl Posterior {
             ));
         }
         self.notes.extend(model.check_identifiable()?.and_then(|report| report.prior_only_note()));
-        let has_factors = !model.joint.space.factors.is_empty();
+        self.notes.extend(model.field_notes(&self.best)?);
+        let space = &model.joint.space;
+        let has_factors = !space.factors.is_empty() || space.wholes.iter().any(Option::is_some);
         let density = has_factors.then(|| model.standard_density(true)).transpose()?;
         let fallback = model.fallback().or(density.and_then(|density| density.fallback()));
         self.notes.extend(

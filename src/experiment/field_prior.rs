@@ -1,0 +1,28 @@
+//! Priors on a whole latent: `prior = { kind = "..." }`.
+
+use rheplicant::{Dimension, Grid, Shape};
+use rheplicant_infer::Latent;
+
+use super::document::Item;
+use crate::failure::Result;
+
+/// What is known of the latent that a prior is for.
+#[expect(dead_code, reason = "the kinds of prior read it")]
+pub struct Place<'a> {
+    pub grid: &'a Grid,
+    /// From its `size`, or the parameter that it goes straight into.
+    pub shape: Option<Shape>,
+    /// That parameter's unit, if there is such a parameter.
+    pub unit: Option<Option<Dimension>>,
+}
+
+/// Reads the prior's table, and checks its keys.
+type Reader = fn(&Item, &Place) -> Result<Latent>;
+
+const KINDS: &[(&str, Reader)] = &[];
+
+/// The latent that `item` declares, if its prior names a kind.
+pub fn read(item: &Item, place: &Place) -> Result<Option<Latent>> {
+    let Some(prior) = item.get("prior") else { return Ok(None) };
+    prior.optional("kind", |kind| kind.choice(KINDS)?(prior, place))
+}
