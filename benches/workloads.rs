@@ -6,8 +6,14 @@
 //! with all tracing and compiling; `warm_s` is the median after it; `peak_mib` is the most memory
 //! that the process held. `RHEPLICANT_DEVICE=gpu` selects the GPU, and needs `--features wgpu`.
 
+#[path = "workloads/gp.rs"]
+mod gp;
+
 #[path = "workloads/vi.rs"]
 mod vi;
+
+#[path = "workloads/sky.rs"]
+mod sky;
 
 #[path = "workloads/train.rs"]
 mod train;
@@ -207,11 +213,16 @@ fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) 
     let tour = Tour::new(size, positions)?;
     let (observed, start) = (tour.observe()?, Instant::now());
     let (model, mut posterior) = (tour.model(&observed, waves, true)?, None);
-    let mut times = clock(start, 1, || {
+    let times = clock(start, 1, || {
         posterior = Some(engine.fit(&model, &Key::new(3).into())?);
         Ok(())
     })?;
-    let summary = posterior.ok_or("nothing ran")?.summary();
+    Ok(efficiency(times, &posterior.ok_or("nothing ran")?))
+}
+
+/// `times`, with the effective draws for each second.
+fn efficiency(mut times: Value, posterior: &rheplicant_infer::Posterior) -> Value {
+    let summary = posterior.summary();
     let ess = summary
         .latents
         .values()
@@ -221,7 +232,7 @@ fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) 
     times["min_bulk_ess"] = ess.into();
     times["warm_ess_per_s"] = times["warm_s"].as_f64().map(|seconds| ess / seconds).into();
     times["converged"] = summary.converged().into();
-    Ok(times)
+    times
 }
 
 /// The most memory that the process has held, where the system tells.
@@ -258,6 +269,11 @@ fn main() -> Result<()> {
         "nuts" => sample(size, 4, false, &nuts),
         "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),
         "vi" | "vi_full" => vi::time(size, workload == "vi_full"),
+        "drift" => sky::drift(size),
+        "regions" => sky::regions(size),
+        "quadrature" | "synthesis" => sky::transform(size, workload == "synthesis"),
+        "plume" => gp::plume(),
+        "markov" => gp::markov(size[0]),
         "train" => train::step(size),
         _ => Err(usage.into()),
     }?;

@@ -7,7 +7,6 @@ use super::document::Item;
 use crate::failure::Result;
 
 /// What is known of the latent that a prior is for.
-#[expect(dead_code, reason = "the kinds of prior read it")]
 pub struct Place<'a> {
     pub grid: &'a Grid,
     /// From its `size`, or the parameter that it goes straight into.
@@ -19,7 +18,7 @@ pub struct Place<'a> {
 /// Reads the prior's table, and checks its keys.
 type Reader = fn(&Item, &Place) -> Result<Latent>;
 
-const KINDS: &[(&str, Reader)] = &[];
+const KINDS: &[(&str, Reader)] = &[("gp", super::gp::read)];
 
 /// The latent that `item` declares, if its prior names a kind.
 pub fn read(item: &Item, place: &Place) -> Result<Option<Latent>> {
