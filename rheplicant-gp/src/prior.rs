@@ -186,6 +186,22 @@ impl FieldPrior for GpPrior {
         })
     }
 
+    fn root(&self, args: &[Field]) -> Result<Option<Field>> {
+        let ((scale, values), shape) = (self.unpack(args)?, self.shape());
+        let count = shape[0] * shape[1];
+        let scale = Field::from(scale.expand(shape).tensor().reshape([1, count]));
+        let kronecker = self.each().try_fold(scale, |root, (axis, along)| {
+            let factor = along.factor(&values)?;
+            if shape[axis] == count {
+                return Ok(root * factor);
+            }
+            let place = |cell: usize| [cell / shape[1], cell % shape[1]][axis];
+            let places: Vec<_> = (0..count).map(place).collect();
+            Ok(root * factor.transpose().rows(&places).transpose().rows(&places))
+        });
+        kronecker.map(Some)
+    }
+
     fn check(&self, args: &[Field]) -> Result<Vec<String>> {
         let shape = self.shape();
         for (name, arg) in [("the mean", &args[0]), ("the scale", &args[1])] {

@@ -36,6 +36,13 @@ pub trait FieldPrior: Any + Debug + Send + Sync {
     /// Terms whose sum is the log-determinant of the Jacobian of [`colour`](Self::colour).
     fn log_det(&self, standard: &Field, args: &[Field]) -> Result<Field>;
 
+    /// For a Gaussian prior, the square matrix `M` by which a flat row `z` of standard coordinates
+    /// gives `mean + z M`. With it, a linear latent is integrated out even while its hyperparameters
+    /// are sampled.
+    fn root(&self, _args: &[Field]) -> Result<Option<Field>> {
+        Ok(None)
+    }
+
     /// Whether the density comes from [`penalty`](Self::penalty). The standard coordinates then
     /// need only be unbounded and of order 1, and nothing can be drawn from the prior.
     fn is_penalty(&self) -> bool {
@@ -116,6 +123,10 @@ impl Given<'_> {
 
     pub fn standard(&self, field: &Field) -> Result<Field> {
         self.shaped(self.prior.whiten(field, &self.args)?)
+    }
+
+    pub fn root(&self) -> Result<Option<Field>> {
+        self.prior.root(&self.args)
     }
 
     /// The log density of the field.

@@ -225,3 +225,42 @@ fn experiment_files_take_latent_hyperparameters_and_a_nonlinear_binding() {
     refuses("twin.noise_wave.t_cos=3", &["t_cos", "profile"]);
     refuses("data.flags.freq=[\"63 MHz\", \"64 MHz\"]", &["[low, high]"]);
 }
+
+#[test]
+fn a_waterfall_is_integrated_out_beside_an_offset_and_under_inferred_noise() {
+    let (grid, mut stream) =
+        (Grid::new([0.0, 1.0, 3.0], linspace(1.0, 5.0, 5)).unwrap(), Key::new(3).stream());
+    let data = Array::from_fn([3, 5], |t, n| {
+        2.0 + (0.3 * t as f64 + 0.5 * n as f64).sin() + 0.2 * stream.normal()
+    });
+    let (time, freq) = (var("v") * Kernel::matern12(4.0), Kernel::matern32(var("len")));
+    let hyper = |builder: ModelBuilder| {
+        let priors = [("v", 0.0), ("len", 1.0), ("sigma", -1.5)].into_iter();
+        priors.fold(builder, |builder, (name, mean)| {
+            builder.latent(name, Prior::log_normal(mean, 0.4))
+        })
+    };
+    let builder = Model::builder(Level::new(Field::per_cell(data.clone())), &State::new(&grid))
+        .observe(data.clone(), NoiseModel::inferred(var("sigma")));
+    let twin = hyper(builder)
+        .latent("offset", Prior::normal(0.0, 3.0))
+        .latent("field", GpPrior::waterfall(time.clone(), freq.clone(), &grid))
+        .bind("level", var("offset") + var("field"));
+    let found = twin.build().unwrap().sample(Auto::default(), Key::new(1)).unwrap().summary();
+    assert!(found.converged() && found.engine == "collapsed_nuts", "{found}");
+
+    let axes = [0, 1]
+        .map(|k| (0..15).map(|i| [grid.time()[i / 5], grid.freq()[i % 5]][k]).collect::<Vec<_>>());
+    let kernel = time.on_axis(0) * freq.on_axis(1) + Kernel::constant(9.0);
+    let gp =
+        Regression::new(kernel, Points::new(&axes).unwrap(), data.values(), var("sigma")).unwrap();
+    let alone = hyper(gp.model()).build().unwrap().sample(Nuts::default(), Key::new(2)).unwrap();
+    for (name, want) in &alone.summary().latents {
+        let (found, want) = (found.latents[name][0], want[0]);
+        assert!(
+            (found.mean - want.mean).abs() < 4.5 * found.mcse_mean.hypot(want.mcse_mean),
+            "{name}"
+        );
+        assert!(found.ess_bulk > 0.5 * want.ess_bulk, "a wrong gradient would slow {name}");
+    }
+}

@@ -8,7 +8,7 @@ use rheplicant::{Field, Key, Stream};
 use rheplicant_compile::{Linearity, Port};
 
 use crate::likelihood::Scale;
-use crate::linear::Jacobian;
+use crate::linear::{Hierarchy, HierarchyWorker, Jacobian};
 use crate::nuts::Origin;
 use crate::target::{add_scaled, value_and_gradient};
 use crate::{
@@ -70,6 +70,8 @@ enum Information {
     /// The Jacobian `F`, and `(point, v) -> |F v|^2 / 2` with its gradient by the kept latents.
     /// Summed over the columns `v` of `R^-1`, that gradient is the gradient of `ln det R`.
     Varying { forward: Function, spread: Function },
+    /// The other latents move only the block's priors and the level of the noise.
+    Hierarchical(Hierarchy),
 }
 
 impl Marginal {
@@ -83,15 +85,17 @@ impl Marginal {
             return Ok(None);
         }
         let (forward, reference) = (smooth.misfit()?.pushforward(block)?, model.target().start());
-        let Some(factor) =
-            factor_at(&smooth, &mut Jacobian::new(&smooth, &forward, block), &reference)?
-        else {
+        let mut jacobian =
+            Jacobian::new(&smooth, &forward, block).through_fields(&smooth, block, false)?;
+        let Some(factor) = factor_at(&smooth, &mut jacobian, &reference)? else {
             return Ok(None);
         };
         let information = if forward.linearity(0, &others) == Some(Linearity::Constant)
             && matches!(model.joint.likelihood.scale, Scale::One)
         {
             Information::Fixed(factor)
+        } else if let Some(hierarchy) = Hierarchy::new(&smooth, block, &others)? {
+            Information::Hierarchical(hierarchy)
         } else if factor.layout.width().pow(2) * model.data().values().len() <= MAX_REFACTOR {
             Information::Varying {
                 spread: spread(&smooth, &forward, block)?.gradient(&others)?,
@@ -114,9 +118,17 @@ impl Marginal {
     }
 
     pub fn sample(mut self, nuts: &Nuts, retries: usize, driver: &Driver) -> Result<Posterior> {
-        let whole = nuts.start.origins(&self.model.target(), nuts.chains, &driver.child(0))?;
-        self.reference.clone_from(&whole[0].centre);
-        let origins: Vec<Origin> = whole.iter().map(|origin| origin.marginal(&self.kept)).collect();
+        let origins: Vec<Origin> = match (&self.information, &nuts.start) {
+            // The joint peak of a hierarchy lies far from the bulk of its hyperparameters.
+            (Information::Hierarchical(_), Start::Map(_)) => {
+                nuts.start.origins(&self, nuts.chains, &driver.child(0))?
+            }
+            _ => {
+                let whole = nuts.start.origins(&self.model, nuts.chains, &driver.child(0))?;
+                self.reference.clone_from(&whole[0].centre);
+                whole.iter().map(|origin| origin.marginal(&self.kept)).collect()
+            }
+        };
         self.reference = {
             let mut worker = self.worker()?;
             worker.solve(&origins[0].centre)?;
@@ -185,9 +197,17 @@ impl Marginal {
         }
     }
 
+    fn hierarchy(&self) -> Option<&Hierarchy> {
+        if let Information::Hierarchical(hierarchy) = &self.information {
+            Some(hierarchy)
+        } else {
+            None
+        }
+    }
+
     fn worker(&self) -> Result<Worker<'_>> {
         let varying = match &self.information {
-            Information::Fixed(_) => None,
+            Information::Fixed(_) | Information::Hierarchical(_) => None,
             Information::Varying { forward, spread } => {
                 Some((Jacobian::new(&self.smooth, forward, &self.block), spread.runner()))
             }
@@ -198,6 +218,7 @@ impl Marginal {
             marginal: self,
             density,
             varying,
+            hierarchy: self.hierarchy().map(Hierarchy::worker),
             factor: None,
             gradient: point.clone(),
             step: vec![0.0; self.linear.len()],
@@ -232,13 +253,17 @@ impl Target for Marginal {
         Ok(Box::new(self.worker()?))
     }
 
+    fn start(&self) -> Vec<f64> {
+        self.kept.iter().map(|&at| self.reference[at]).collect()
+    }
+
     fn draw_prior(&self, stream: &mut Stream) -> Vec<f64> {
         let whole = self.model.target().draw_prior(stream);
         self.kept.iter().map(|&at| whole[at]).collect()
     }
 
     fn cost(&self) -> usize {
-        self.model.target().cost()
+        self.model.target().cost() + self.hierarchy().map_or(0, Hierarchy::cost)
     }
 
     fn explain(&self, point: &[f64]) -> Option<String> {
@@ -252,6 +277,7 @@ struct Worker<'a> {
     marginal: &'a Marginal,
     density: Runner,
     varying: Option<(Jacobian, Runner)>,
+    hierarchy: Option<HierarchyWorker<'a>>,
     /// The latest factor, if it varies.
     factor: Option<Factor>,
     /// A whole point and the joint gradient, and a vector over the block.
@@ -275,6 +301,9 @@ impl Worker<'_> {
         self.marginal.kept.iter().zip(kept).for_each(|(&at, &value)| self.point[at] = value);
         if let Some((jacobian, _)) = &mut self.varying {
             self.factor = factor_at(&self.marginal.smooth, jacobian, &self.point)?;
+        }
+        if let Some(hierarchy) = &mut self.hierarchy {
+            self.factor = hierarchy.factor(&self.point)?;
         }
         self.newton_step().map(drop)
     }
@@ -316,6 +345,10 @@ impl Evaluator for Worker<'_> {
             .iter_mut()
             .zip(&self.marginal.kept)
             .for_each(|(own, &at)| *own = self.gradient[at]);
+        if let (Some(hierarchy), Some(factor)) = (&mut self.hierarchy, &self.factor) {
+            hierarchy.less_log_det(factor, &self.point, gradient)?;
+            return Ok(value - factor.log_det());
+        }
         let (Some((_, spread)), Some(factor)) = (&mut self.varying, &self.factor) else {
             return Ok(value);
         };

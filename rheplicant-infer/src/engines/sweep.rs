@@ -131,7 +131,7 @@ impl<'a> Walker<'a> {
                     let frozen = follows
                         .then(|| model.precision(&model.physical_flat(&start.0.centre)?))
                         .transpose()?;
-                    let mut conditional = Box::new(block.conditional(&plan.cg));
+                    let mut conditional = Box::new(block.conditional(&plan.cg)?);
                     if let Some(precision) = &frozen {
                         value_and_gradient(
                             &mut joint.density,

@@ -8,6 +8,7 @@ use rheplicant_compile::Linearity;
 
 use super::Cg;
 use super::cg::Preconditioner;
+use super::coloured::{MAX_DENSE, colouring};
 use super::jacobian::{Triangles, set_point};
 use super::system::System;
 use crate::latent::by_name;
@@ -22,9 +23,6 @@ const DEPARTURE: f64 = 1e-3;
 /// many unknowns.
 const BATCH_CELLS: usize = 1 << 27;
 const BATCH_UNKNOWNS: usize = 1 << 22;
-
-/// The most unknowns whose dense covariance is worked out.
-const MAX_ROOT: usize = 4096;
 
 /// A group of latents whose posterior, given the others, is exactly Gaussian.
 #[derive(Clone)]
@@ -94,7 +92,7 @@ impl LinearBlock {
         precision: Array,
         settings: &Cg,
     ) -> Result<Gaussian> {
-        let (anchor, mut conditional) = (point.clone(), self.conditional(settings));
+        let (anchor, mut conditional) = (point.clone(), self.conditional(settings)?);
         let (guide, iterations, error) = conditional.solve(&mut point, precision.clone())?;
         let gaussian = Gaussian {
             block: self.clone(),
@@ -232,7 +230,7 @@ impl Gaussian {
         let (block, mut draws) = (&self.block, Vec::new());
         let batch = (BATCH_CELLS / block.model.data().values().len()).max(16);
         let batch = batch.min(BATCH_UNKNOWNS / block.positions.len()).max(1);
-        let mut conditional = block.conditional(&self.settings);
+        let mut conditional = block.conditional(&self.settings)?;
         conditional.move_to(&self.anchor, &self.precision)?;
         driver.begin("solving", count.div_ceil(batch));
         let keys: Vec<_> = (0..count as u64).map(|index| driver.key().child(index)).collect();
@@ -251,10 +249,10 @@ impl Gaussian {
     fn field_root(&self) -> Result<Option<Mat<f64>>> {
         let (block, dim) = (&self.block, self.block.positions.len());
         let is_field = |&index: &usize| block.model.joint.space.wholes[index].is_some();
-        if !(self.guide.exact && dim <= MAX_ROOT && block.members.iter().any(is_field)) {
+        if !(self.guide.exact && dim <= MAX_DENSE && block.members.iter().any(is_field)) {
             return Ok(None);
         }
-        let colouring = block.model.colouring(&block.members, &self.point)?;
+        let colouring = colouring(&block.model, &block.members, &self.point)?;
         Ok(Some(colouring * self.guide.factor.inverse_matrix()))
     }
 

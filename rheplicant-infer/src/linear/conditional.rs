@@ -23,10 +23,11 @@ pub(crate) struct Conditional<'a> {
 }
 
 impl LinearBlock {
-    pub(crate) fn conditional<'a>(&'a self, settings: &'a Cg) -> Conditional<'a> {
-        let mut jacobian = Jacobian::new(&self.model, &self.forward, &self.members);
+    pub(crate) fn conditional<'a>(&'a self, settings: &'a Cg) -> Result<Conditional<'a>> {
+        let mut jacobian = Jacobian::new(&self.model, &self.forward, &self.members)
+            .through_fields(&self.model, &self.members, false)?;
         jacobian.triangles = self.triangles.clone();
-        Conditional {
+        Ok(Conditional {
             block: self,
             settings,
             jacobian,
@@ -35,7 +36,7 @@ impl LinearBlock {
             guide: None,
             tilt: vec![0.0; self.positions.len()],
             is_fixed: self.forward.linearity(0, &self.model.all()) == Some(Linearity::Constant),
-        }
+        })
     }
 }
 

@@ -88,6 +88,15 @@ impl Factor {
         Self::zero(Arc::new(layout)).with_ridge(precision)
     }
 
+    /// The factor of a design matrix with no structure, and of `ridge` times the identity under it.
+    pub(crate) fn dense(rows: faer::MatRef<f64>, ridge: f64) -> Self {
+        let global = (0..rows.ncols()).collect();
+        let mut factor = Self::zero(Arc::new(Layout { groups: 1, local: Vec::new(), global }));
+        factor.global.iter_mut().enumerate().for_each(|(i, row)| row[i] = ridge);
+        factor.absorb_global(rows.nrows(), |i, j| rows[(i, j)]);
+        factor
+    }
+
     /// The number of unknowns.
     pub fn dim(&self) -> usize {
         self.layout.local.len() + self.layout.global.len()
@@ -229,6 +238,10 @@ impl Factor {
 
     pub(crate) fn inverse_matrix(&self) -> Mat<f64> {
         let mut inverse = Mat::identity(self.dim(), self.dim());
+        if self.layout.local.is_empty() {
+            self.to_matrix().solve_upper_triangular_in_place(inverse.as_mut());
+            return inverse;
+        }
         (0..self.dim()).for_each(|j| self.solve(inverse.col_as_slice_mut(j)));
         inverse
     }
@@ -248,13 +261,7 @@ impl Factor {
             .ok()?
             .L()
             .solve_lower_triangular_in_place(rows.as_mut());
-        let mut factor = Self::zero(Arc::new(Layout {
-            groups: 1,
-            local: Vec::new(),
-            global: (0..count).collect(),
-        }));
-        factor.absorb_global(count, |i, j| rows[(i, j)]);
-        Some(factor)
+        Some(Self::dense(rows.as_ref(), 0.0))
     }
 
     /// `x = R^-1 x`, which turns white noise into a draw with covariance `(R^T R)^-1`.

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rheplicant::{Array, Key};
 
+use super::Coloured;
 use super::factor::{Factor, Layout};
 use super::triangle::{self, Outcome};
 use crate::latent::dimension;
@@ -44,6 +45,8 @@ pub(crate) struct Jacobian {
     /// Whether each latent of the block is taken to be local to the groups.
     local: Vec<bool>,
     is_compiled: bool,
+    /// A quicker way to the factor.
+    coloured: Option<Box<Coloured>>,
 }
 
 impl Jacobian {
@@ -71,8 +74,27 @@ impl Jacobian {
             channels: grid[1],
             local: sites.iter().map(|site| is_local(site, axis)).collect(),
             is_compiled: derivative.linearity(0, &[]).is_some(),
+            coloured: None,
             sites,
         }
+    }
+
+    /// Lets a Jacobian by standard coordinates go through the physical values, if the block has a
+    /// prior on a whole field.
+    pub fn through_fields(
+        mut self,
+        model: &Model,
+        block: &[usize],
+        with_noise_level: bool,
+    ) -> Result<Self> {
+        if self.is_compiled {
+            self.coloured = Coloured::new(model, block, with_noise_level)?.map(Box::new);
+        }
+        Ok(self)
+    }
+
+    pub(super) fn derivative(&self) -> &Function {
+        &self.derivative
     }
 
     /// Linearises at `point`, in the standard coordinates of the whole model.
@@ -88,6 +110,9 @@ impl Jacobian {
 
     /// `R` of the Jacobian's QR, unless it is too large or the Jacobian is not finite.
     pub fn factor(&mut self) -> Result<Option<Factor>> {
+        if let Some(coloured) = &mut self.coloured {
+            return coloured.factor(&self.at.0, &self.at.1);
+        }
         loop {
             let layout = self.layout(&self.local);
             let width = layout.width();

@@ -1,7 +1,6 @@
 //! What a model does for the latents that have a prior on the whole field.
 
 use burn::tensor::Tensor;
-use faer::Mat;
 use rheplicant::{Array, Field, Grid};
 use rheplicant_compile::Linearity;
 
@@ -60,7 +59,7 @@ impl Space {
 }
 
 /// The latents that the prior of the one at `index` can read.
-fn before(values: &Fields, index: usize) -> Fields {
+pub(crate) fn before(values: &Fields, index: usize) -> Fields {
     values.iter().take(index).map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
@@ -100,25 +99,5 @@ impl Model {
             && self.physical().is_ok_and(|physical| {
                 physical.linearity(index, &[index]).is_some_and(|kind| kind > Linearity::Affine)
             })
-    }
-
-    /// The derivative of a block's physical values by its standard coordinates, at `point`.
-    pub(crate) fn colouring(&self, block: &[usize], point: &[f64]) -> Result<Mat<f64>> {
-        let members = block.to_vec();
-        let physical = self.joint.function(Vec::new(), move |joint, standard, _| {
-            let values = joint.space.physical(standard)?;
-            Ok(vec![crate::rows::join(members.iter().map(|&index| values[index].tensor())).into()])
-        })?;
-        let (mut runner, dim) = (physical.pushforward(block)?.runner(), physical.outputs()[0][1]);
-        for (index, site) in self.sites().iter().enumerate() {
-            runner.set(index, site.array(point))?;
-        }
-        let (mut matrix, mut tangent) = (Mat::zeros(dim, dim), vec![0.0; dim]);
-        for column in 0..dim {
-            tangent[column] = 1.0;
-            runner.run(&[&tangent], &mut [matrix.col_as_slice_mut(column)])?;
-            tangent[column] = 0.0;
-        }
-        Ok(matrix)
     }
 }

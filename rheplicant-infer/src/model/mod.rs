@@ -20,8 +20,10 @@ use rheplicant::{AnyOperator, Array, Operator, State};
 
 pub use batched::BatchDensity;
 pub use builder::ModelBuilder;
+pub(crate) use field_priors::before;
 pub(crate) use joint::Joint;
 pub use operations::Traced;
+pub(crate) use space::{Fields, Space};
 pub(crate) use target::View;
 
 use crate::latent::by_name;

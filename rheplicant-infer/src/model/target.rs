@@ -257,7 +257,11 @@ impl Evaluator for Worker<'_> {
                     .cache
                     .fisher
                     .get(|| model.joint.misfit(true, true)?.pushforward(&model.all()))?;
-                empty.insert(Jacobian::new(model, derivative, &model.all()))
+                empty.insert(Jacobian::new(model, derivative, &model.all()).through_fields(
+                    model,
+                    &model.all(),
+                    true,
+                )?)
             }
         };
         jacobian.move_to(point, model.precision(&values)?)?;
