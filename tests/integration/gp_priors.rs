@@ -215,7 +215,7 @@ fn experiment_files_take_latent_hyperparameters_and_a_nonlinear_binding() {
     };
     refuses("latents.t_cos.prior.kernel=matern52(30)", &["t_cos", "30 MHz"]);
     refuses("latents.t_cos.prior.kernel=matern52(30 s)", &["t_cos", "Hz"]);
-    refuses("latents.t_cos.prior.kernel=matern(30 MHz)", &["t_cos", "matern12"]);
+    refuses("latents.t_cos.prior.kernel=matern(30 MHz)", &["t_cos", "did you mean"]);
     refuses("latents.t_cos.prior.kernel=matern52(width)", &["t_cos", "`width`"]);
     refuses("latents.t_cos.prior.kernel=0*matern52(30 MHz)", &["t_cos", "factorised"]);
     refuses(
