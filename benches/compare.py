@@ -22,6 +22,7 @@ SIZES = {
     "draws": [(64, 8), (1024, 256), (200, 50)],
     "nuts": [(64, 8), (200, 50)],
     "joint": [(64, 8)],
+    "custom": [(12, 2), (64, 8)],
     "train": GRIDS,
     "drift": [(16, 4)],
     "quadrature": [(64, 64), (128, 64)],
@@ -34,6 +35,7 @@ SIZES = {
 # The script and first arguments of each workload that `time_reference.py` does not time.
 PEERS = {
     "joint": ["time_nutpie.py"],
+    "custom": ["time_emcee.py"],
     "quadrature": ["time_ducc.py", "quadrature"],
     "synthesis": ["time_ducc.py", "synthesis"],
     "plume": ["time_gp.py", "plume"],

@@ -6,6 +6,9 @@
 //! with all tracing and compiling; `warm_s` is the median after it; `peak_mib` is the most memory
 //! that the process held. `RHEPLICANT_DEVICE=gpu` selects the GPU, and needs `--features wgpu`.
 
+#[path = "workloads/custom.rs"]
+mod custom;
+
 #[path = "workloads/gp.rs"]
 mod gp;
 
@@ -265,6 +268,7 @@ fn main() -> Result<()> {
         "forward_batch" => forward(size, BATCH as u64),
         "gradient_batch" => gradients(size),
         "gradient" => gradient(size),
+        "custom" => custom::time(size),
         "draws" => draws(size),
         "nuts" => sample(size, 4, false, &nuts),
         "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),

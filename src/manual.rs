@@ -15,6 +15,7 @@ pages! {
     writing_operators: "../docs/writing-operators.md",
     operators: "../docs/operators.md",
     engines: "../docs/engines.md",
+    samplers: "../docs/samplers.md",
     modules: "../docs/modules.md",
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",

@@ -7,6 +7,8 @@ use rustfft::num_complex::Complex64;
 use rustfft::{Fft, FftPlanner};
 use statrs::function::erf::erfc_inv;
 
+pub use crate::nuts::dense_metric;
+
 use crate::Result;
 use crate::error::require;
 use crate::target::dot;
@@ -170,9 +172,16 @@ pub fn e_bfmi(energies: &[f64]) -> f64 {
 /// with the estimator of Zhang & Stephens 2009). Over 0.7, the proposal misses part of its target.
 /// It is minus infinity if the largest weights hardly differ.
 pub fn pareto_k(log_weights: &[f64]) -> f64 {
+    pareto_smooth(&mut log_weights.to_vec())
+}
+
+/// Puts the quantiles of that tail in place of the largest weights, and returns its shape.
+pub fn pareto_smooth(log_weights: &mut [f64]) -> f64 {
     // A point that the target rules out has no weight.
-    let logs =
-        sorted(&log_weights.iter().map(|log| log.max(f64::NEG_INFINITY)).collect::<Vec<_>>());
+    let mut order: Vec<_> =
+        log_weights.iter().map(|log| log.max(f64::NEG_INFINITY)).zip(0..).collect();
+    order.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let (logs, places): (Vec<f64>, Vec<usize>) = order.into_iter().unzip();
     let count = (logs.len() / 5).min((3.0 * (logs.len() as f64).sqrt()).ceil() as usize);
     if count < 5 {
         return f64::NAN;
@@ -198,8 +207,31 @@ pub fn pareto_k(log_weights: &[f64]) -> f64 {
     let weighted = |&(rate, own): &(f64, f64)| {
         rate / profile.iter().map(|(_, other)| (other - own).exp()).sum::<f64>()
     };
+    let rate: f64 = profile.iter().map(weighted).sum();
     // A weak prior pulls the estimate towards 0.5.
-    (n * shape(profile.iter().map(weighted).sum()) + 5.0) / (n + 10.0)
+    let (k, scale) = ((n * shape(rate) + 5.0) / (n + 10.0), -shape(rate) / rate);
+    if k.is_finite() && scale > 0.0 && edge.is_finite() {
+        for (rank, &at) in places[logs.len() - count..].iter().enumerate() {
+            let excess = scale * (-k * (-(rank as f64 + 0.5) / n).ln_1p()).exp_m1() / k;
+            log_weights[at] = top + (excess + (edge - top).exp()).ln().min(0.0);
+        }
+    }
+    k
+}
+
+/// The logarithm of the sum of the exponentials.
+pub(crate) fn log_sum_exp(logs: &[f64]) -> f64 {
+    let most = logs.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    if most.is_finite() {
+        most + logs.iter().map(|log| (log - most).exp()).sum::<f64>().ln()
+    } else {
+        most
+    }
+}
+
+/// The place of the greatest value.
+pub(crate) fn highest(values: &[f64]) -> usize {
+    values.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1)).map_or(0, |(index, _)| index)
 }
 
 /// The first and last halves of each chain.

@@ -111,8 +111,15 @@ pub enum Error {
          and others that are not; use the engine `auto`"
     )]
     NothingToCollapse,
-    #[error("the engine `{0}` needs the model of a twin; sample this target by `nuts` or `nested`")]
+    #[error(
+        "the engine `{0}` needs the model of a twin; sample this target by `auto`, `nuts`, `de_mczs` or `nested`"
+    )]
     NeedsModel(&'static str),
+    #[error(
+        "{0} needs a gradient, and this posterior has none; give it one, or use `de_mczs`, `de_mcz`, \
+         `adaptive_metropolis`, `metropolis`, `importance`, `nested` or `map`"
+    )]
+    NoGradient(String),
     #[error("this method needs a proper prior that it can draw from, and {0}")]
     ImproperPrior(String),
     #[error("the run was stopped before it finished")]

@@ -28,7 +28,9 @@ pub struct Latent {
 impl Latent {
     /// A latent with this prior. It starts at the prior's median.
     pub fn new(prior: Prior) -> Self {
-        Self { prior: Some(prior), ..Self::default() }
+        // The sum of shares is fixed by their prior, which the test of identifiability cannot see.
+        let regularised = matches!(prior.link, crate::prior::Link::Simplex);
+        Self { prior: Some(prior), regularised, ..Self::default() }
     }
 
     /// A latent without a prior, which can be optimised but not sampled. It starts at the value of
@@ -124,4 +126,11 @@ pub(crate) fn by_name(sites: &[Site], flat: &[f64]) -> Values {
 pub(crate) fn label(sites: &[Site], index: usize) -> String {
     let site = sites.iter().find(|site| site.range.contains(&index));
     site.map(|site| site.label(index - site.range.start)).unwrap_or_default()
+}
+
+/// The first few elements of a flat vector, by name.
+pub(crate) fn describe(sites: &[Site], values: &[f64]) -> String {
+    let each =
+        values.iter().enumerate().map(|(at, value)| format!("{} = {value}", label(sites, at)));
+    each.take(6).chain((values.len() > 6).then(|| "...".into())).collect::<Vec<_>>().join(", ")
 }

@@ -1,5 +1,6 @@
 //! What an engine needs of a posterior. Engines never see operators.
 
+use faer::Mat;
 use rheplicant::Stream;
 
 use crate::latent::{dimension, label};
@@ -52,7 +53,10 @@ pub trait Target: Sync {
 
     /// Writes the point at which each coordinate has the prior quantile given in `cube`.
     fn cube_to_point(&self, cube: &[f64], point: &mut [f64]) {
-        point.iter_mut().zip(cube).for_each(|(u, &level)| *u = Family::Normal.quantile(level));
+        point
+            .iter_mut()
+            .zip(cube)
+            .for_each(|(u, &level)| *u = Family::Normal.quantile(level, [1.0; 4]));
     }
 
     /// The log prior of standard coordinates. It need not be fast.
@@ -63,6 +67,16 @@ pub trait Target: Sync {
     /// The standard coordinates of physical values: the inverse of [`Evaluator::physical`].
     fn standard(&self, values: &[f64]) -> Result<Vec<f64>> {
         Ok(values.to_vec())
+    }
+
+    /// Draws afresh whatever part of `point` its physical values leave open, as shares that add up to
+    /// 1 do. A chain must do so after [`standard`](Self::standard).
+    fn redraw(&self, _point: &mut [f64], _stream: &mut Stream) {}
+
+    /// The same posterior as a density of the physical values, whose peak is the estimate in physical
+    /// units. `None` says that the two are the same.
+    fn without_jacobian(&self) -> Option<Box<dyn Target + '_>> {
+        None
     }
 
     /// Roughly the curvature that the prior gives each coordinate.
@@ -119,6 +133,12 @@ impl dyn Target + '_ {
     /// The model behind the target, which `engine` cannot do without.
     pub fn require_model(&self, engine: &'static str) -> Result<&Model> {
         self.model().ok_or(Error::NeedsModel(engine))
+    }
+
+    /// Refuses a target without a gradient, which `engine` cannot do without.
+    pub fn require_gradient(&self, engine: &str) -> Result<()> {
+        let refusal = || Error::NoGradient(format!("the engine `{engine}`"));
+        self.has_gradient().then_some(()).ok_or_else(refusal)
     }
 
     /// Refuses a model with a latent that has no prior, or whose latents the data cannot separate.
@@ -182,6 +202,12 @@ impl Point {
 /// The error for a target that is not finite at or around `point`.
 pub(crate) fn no_start(target: &dyn Target, point: &[f64]) -> Error {
     let from_gradient = || {
+        if !target.has_gradient() {
+            return Some(format!(
+                "the log density is {}",
+                target.evaluator().ok()?.value(point).ok()?
+            ));
+        }
         let mut gradient = vec![0.0; point.len()];
         let value = target.evaluator().ok()?.evaluate(point, &mut gradient).ok()?;
         Some(match gradient.iter().position(|g| !g.is_finite()) {
@@ -194,6 +220,48 @@ pub(crate) fn no_start(target: &dyn Target, point: &[f64]) -> Error {
         })
     };
     Error::NoStart { cause: target.explain(point).or_else(from_gradient).unwrap_or_default() }
+}
+
+/// The log densities of points laid end to end. One that is not finite becomes minus infinity.
+pub(crate) fn log_densities(
+    target: &dyn Target,
+    evaluator: &mut dyn Evaluator,
+    points: &[f64],
+) -> Result<Vec<f64>> {
+    let mut values = vec![0.0; points.len() / target.dim()];
+    let is_batch = target.prefers_batches() && !values.is_empty();
+    if is_batch {
+        evaluator.log_likelihoods(points, &mut values)?;
+    }
+    for (value, point) in values.iter_mut().zip(points.chunks(target.dim())) {
+        let found =
+            if is_batch { *value + target.log_prior(point) } else { evaluator.value(point)? };
+        *value = if found.is_finite() { found } else { f64::NEG_INFINITY };
+    }
+    Ok(values)
+}
+
+/// The derivative of the physical values, by row, by the standard coordinates, by column.
+pub(crate) fn physical_slopes(evaluator: &mut dyn Evaluator, point: &[f64]) -> Result<Mat<f64>> {
+    const STEP: f64 = 1e-4;
+    let (mut slopes, mut values) = (Mat::zeros(point.len(), point.len()), point.to_vec());
+    for (column, sign) in (0..point.len()).flat_map(|column| [(column, 1.0), (column, -1.0)]) {
+        let mut moved = point.to_vec();
+        moved[column] += sign * STEP;
+        evaluator.physical(&moved, &mut values)?;
+        add_scaled(slopes.col_as_slice_mut(column), sign, &values);
+    }
+    Ok(slopes * (0.5 / STEP))
+}
+
+/// `N` different whole numbers below `count`, which must be at least `N`.
+pub(crate) fn pick<const N: usize>(stream: &mut Stream, count: usize) -> [usize; N] {
+    loop {
+        let picks = [(); N].map(|()| (stream.uniform() * count as f64) as usize);
+        if (1..N).all(|at| !picks[..at].contains(&picks[at])) {
+            return picks;
+        }
+    }
 }
 
 /// Runs the gradient of a function.

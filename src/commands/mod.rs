@@ -50,6 +50,7 @@ struct Fitting {
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// The engine, in place of the file's: auto, exact, collapsed, nuts, hmc, plan, laplace, vi,
+    /// metropolis, adaptive_metropolis, de_mcz, de_mczs, importance, differential_evolution,
     /// ensemble or map
     #[arg(long, value_name = "NAME")]
     engine: Option<String>,

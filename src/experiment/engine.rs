@@ -2,12 +2,13 @@
 
 use rheplicant_infer::{
     Auto, Block, BlockEngine, Cg, Collapsed, Engine, Ensemble, Exact, Guide, Hmc, Laplace, Length,
-    Map, Metric, Model, Nuts, Plan, Polish, Start, Vi,
+    Map, Metric, Model, Moves, Nuts, Plan, Polish, Start, Vi,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::document::Item;
+use super::samplers::{importance, metropolis};
 use crate::failure::Result;
 
 pub const KEYS: &[&str] = &[
@@ -31,6 +32,8 @@ pub const KEYS: &[&str] = &[
     "map",
     "cg",
     "laplace",
+    "metropolis",
+    "importance",
     "hmc",
     "vi",
     "ensemble",
@@ -81,6 +84,8 @@ macro_rules! update {
     };
 }
 
+pub(super) use update;
+
 pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let Some(fit) = fit else { return Ok(Choice::auto(Auto::default())) };
     let (map, cg) = (
@@ -93,11 +98,15 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let mut laplace = Laplace { map: map.clone(), ..Laplace::default() };
     update!(laplace, fit, { draws: Item::whole });
     if let Some(table) =
-        fit.optional("laplace", |table| table.keys(&["exact_hessian", "verify"]))?
+        fit.optional("laplace", |table| table.keys(&["exact_hessian", "verify", "jacobian"]))?
     {
-        update!(laplace, table, { exact_hessian: |item| item.boolean().map(Some), verify: Item::boolean });
+        update!(laplace, table, { exact_hessian: |item| item.boolean().map(Some), verify: Item::boolean, jacobian: Item::boolean });
     }
     let hmc = hmc(fit, &nuts)?;
+    let [walk, adaptive, de_mcz, de_mczs] =
+        Moves::ALL.map(|moves| metropolis(fit, moves, &nuts.start));
+    let ([walk, adaptive, de_mcz, de_mczs], importance) =
+        ([walk?, adaptive?, de_mcz?, de_mczs?], importance(fit, &map)?);
     let vi = vi(fit, "vi", Vi { start: nuts.start.clone(), ..Vi::default() })?;
     let ensemble = ensemble(fit, &nuts.start)?;
     let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
@@ -110,6 +119,12 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "collapsed_nuts",
         "nuts",
         "hmc",
+        "metropolis",
+        "adaptive_metropolis",
+        "de_mcz",
+        "de_mczs",
+        "importance",
+        "differential_evolution",
         "plan",
         "laplace",
         "vi",
@@ -131,6 +146,12 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "exact" => Choice::new(name, Exact { chains: nuts.chains, draws: nuts.draws, cg }),
         "nuts" => Choice::new(name, nuts),
         "hmc" => Choice::new(name, hmc),
+        "metropolis" => Choice::new(name, walk),
+        "adaptive_metropolis" => Choice::new(name, adaptive),
+        "de_mcz" => Choice::new(name, de_mcz),
+        "de_mczs" => Choice::new(name, de_mczs),
+        "importance" => Choice::new(name, importance),
+        "differential_evolution" => Choice::new(name, Map { polish: Polish::Evolution, ..map }),
         "plan" => Choice::new(name, Plan { blocks: blocks.ok_or_else(no_blocks)?, nuts, cg }),
         "laplace" => Choice::new(name, laplace),
         "vi" => Choice::new(name, vi),
@@ -143,8 +164,12 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
 fn block(table: &Item) -> Result<Block> {
     let mut block =
         Block::new(table.keys(&["latents", "engine", "steps"])?.require("latents")?.texts()?);
+    let engines =
+        [BlockEngine::Conjugate, BlockEngine::Gradient, BlockEngine::Importance].into_iter();
+    let engines = engines.chain(Moves::ALL.map(BlockEngine::Metropolis));
+    let engines: Vec<_> = engines.map(|engine| (engine.name(), Some(engine))).collect();
     update!(block, table, {
-        engine: |item| item.choice(&[("conjugate", Some(BlockEngine::Conjugate)), ("gradient", Some(BlockEngine::Gradient))]),
+        engine: |item| item.choice(&engines),
         steps: |item| item.whole().map(Some),
     });
     Ok(block)
@@ -239,16 +264,28 @@ fn ensemble(fit: &Item, start: &Start) -> Result<Ensemble> {
 }
 
 fn map(table: &Item) -> Result<Map> {
-    table.keys(&["starts", "polish", "max_steps", "tolerance", "jacobian", "rate", "steps"])?;
+    let own = ["starts", "polish", "max_steps", "tolerance", "jacobian", "rate", "steps"];
+    table.keys(&[&own[..], &["population", "generations", "crossover", "spread"]].concat())?;
+    let polishes = [
+        ("gauss_newton", Polish::GaussNewton),
+        ("lbfgs", Polish::Lbfgs),
+        ("evolution", Polish::Evolution),
+    ];
     let mut map = Map::default();
     update!(map, table, {
         starts: |item| item.whole().map(Some),
-        polish: |item| item.choice(&[("gauss_newton", Polish::GaussNewton), ("lbfgs", Polish::Lbfgs)]),
+        polish: |item| item.choice(&polishes),
         max_steps: Item::whole,
         tolerance: Item::number,
         jacobian: Item::boolean,
     });
     update!(map.descent, table, { rate: Item::number, steps: Item::whole });
+    update!(map.evolution, table, {
+        population: |item| item.whole().map(Some),
+        generations: Item::whole,
+        crossover: Item::number,
+        spread: Item::number,
+    });
     Ok(map)
 }
 

@@ -58,11 +58,19 @@ pub fn jeffreys(builder: ModelBuilder, fit: Option<&Item>) -> Result<ModelBuilde
     Ok(builder.jeffreys(item.require("latents")?.texts()?, allowed == Some(true)))
 }
 
-/// `factors` under `[fit]`: a table of formulas to add to the log density.
+/// `factors` under `[fit]`: a table of formulas to add to the log density, and of measurements.
 pub fn factors(builder: ModelBuilder, fit: Option<&Item>) -> Result<ModelBuilder> {
     let Some(table) = fit.and_then(|fit| fit.get("factors")) else { return Ok(builder) };
     let add = |builder: ModelBuilder, (name, item): (&String, &Item)| {
-        Ok(builder.factor(name, item.formula()?))
+        let Value::Table(_) = item.value else { return Ok(builder.factor(name, item.formula()?)) };
+        let distribution = item.keys(&["values", "distribution"])?.require("distribution")?;
+        let values = item
+            .require("values")?
+            .each()
+            .iter()
+            .map(|value| value.quantity(value.formula()?.dimension()));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        Ok(builder.measure(name, values, distribution.blame(distribution.text()?.parse())?))
     };
     table.entries()?.iter().try_fold(builder, add)
 }
@@ -76,16 +84,18 @@ fn latent(
 ) -> Result<Latent> {
     let whole = field_prior::read(item, &Place { grid, shape, unit })?;
     let prior = item.get("prior").filter(|_| whole.is_none()).map(|text| {
+        if let Value::Table(_) = text.value {
+            return gaussian(text, shape, unit, grid);
+        }
         let prior: Prior = text.blame(text.text()?.parse())?;
-        if !prior.has_units_of_value() && prior.args().iter().any(|arg| arg.dimension().is_some()) {
+        let (plain, in_units) = prior.args_by_unit();
+        if plain.iter().any(|arg| arg.dimension().is_some()) {
             return Err(text.error(
-                "this prior takes a logarithm or a rate, not a quantity; write, say, \
+                "this prior takes a logarithm, a rate or a plain number, not a quantity; write, say, \
                  log_normal(ln(78 MHz), 0.1) or exponential(1/(5 K))",
             ));
         }
-        let problem = unit
-            .filter(|_| prior.has_units_of_value())
-            .and_then(|unit| prior.args().iter().find_map(|arg| unit_problem(arg, unit)));
+        let problem = unit.and_then(|unit| in_units.iter().find_map(|arg| unit_problem(arg, unit)));
         problem.map_or(Ok(prior), |problem| Err(text.error(problem)))
     });
     let mut latent = whole.or(prior.transpose()?.map(Latent::new)).unwrap_or_default();
@@ -102,6 +112,24 @@ fn latent(
         latent = latent.regularised();
     }
     Ok(if item.optional("linear", Item::boolean)? == Some(true) { latent.linear() } else { latent })
+}
+
+/// A multivariate normal, whose mean is a formula in earlier latents, or values.
+fn gaussian(
+    table: &Item,
+    shape: Option<Shape>,
+    unit: Option<Option<Dimension>>,
+    grid: &Grid,
+) -> Result<Prior> {
+    let (mean, covariance) =
+        (table.keys(&["mean", "covariance"])?.require("mean")?, table.require("covariance")?);
+    let axis = if shape.is_some_and(|shape| shape[0] > 1) { Axis::Time } else { Axis::Freq };
+    let written = mean.each().first().and_then(|first| first.formula().ok()?.dimension());
+    let mean = match mean.formula() {
+        Ok(formula) if !formula.names().is_empty() => formula,
+        _ => mean.values(grid, unit.unwrap_or(written), axis)?.into(),
+    };
+    covariance.blame(Prior::multivariate_normal(mean, &covariance.matrix()?))
 }
 
 fn shape(size: &Item, grid: &Grid) -> Result<Shape> {

@@ -14,6 +14,7 @@ mod order;
 mod process;
 mod reflection_file;
 mod rhino;
+mod samplers;
 mod spans;
 mod train;
 mod twin;

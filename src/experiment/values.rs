@@ -70,6 +70,20 @@ impl Item {
         self.each().iter().map(|item| item.quantity(unit)).collect()
     }
 
+    /// A list of rows of plain numbers, or the name of a file that holds them.
+    pub fn matrix(&self) -> Result<Array> {
+        if let Value::Text(_) = self.value {
+            return read_array(&self.file()?, None, None);
+        }
+        let rows = self.each().iter().map(|row| row.list(None)).collect::<Result<Vec<_>>>()?;
+        match rows.first().map(Vec::len).filter(|&len| rows.iter().all(|row| row.len() == len)) {
+            Some(columns) => self.blame(Array::new([rows.len(), columns], rows.concat())),
+            None => {
+                Err(self.expected("rows of one length, such as [[1, 0], [0, 1]], or a file's name"))
+            }
+        }
+    }
+
     /// Finite values from a number, a formula in the grid's names, a list or a file. A list lies
     /// along `axis` unless it names another.
     pub fn values(&self, grid: &Grid, unit: Option<Dimension>, axis: Axis) -> Result<Field> {

@@ -124,7 +124,7 @@ impl Model {
         let (space, point) = (&self.joint.space, self.to_standard(at)?);
         let standard: Vec<_> = space.fields(&point).values().map(Field::tensor).collect();
         let physical = space.log_prior(&space.fields(&space.flatten(at)?))?;
-        Ok((physical - space.standard_log_prior(&standard)).to_array()?.at(0, 0))
+        Ok((physical - space.standard_log_prior(&standard)?).to_array()?.at(0, 0))
     }
 
     /// The posterior that an approximation's independent draws stand for: a row of `standard` for

@@ -21,7 +21,7 @@ impl Model {
         self.require_no_penalty()?;
         match self.joint.space.priors.iter().position(Option::is_none) {
             Some(index) => Err(crate::Error::NoPrior(self.sites()[index].name.clone())),
-            None => Ok(self.predictive(None, key)),
+            None => self.joint.space.require_proper().map(|()| self.predictive(None, key)),
         }
     }
 

@@ -2,8 +2,8 @@
 
 use super::collapsed::Marginal;
 use crate::{
-    Block, BlockEngine, Cg, Driver, Engine, Error, Exact, Model, Nuts, Plan, Posterior, Result,
-    Target,
+    Block, BlockEngine, Cg, Driver, Engine, Error, Exact, Metropolis, Model, Nuts, Plan, Posterior,
+    Result, Target,
 };
 
 /// The engine that [`Auto`] picks.
@@ -23,7 +23,8 @@ pub struct Route {
 /// 4. `nuts` if the whole model's curvature can be factorised, since whitened NUTS then outruns sweeps;
 /// 5. `plan`, with the linear latents as one block and the rest as another.
 ///
-/// If the posterior turns out to saturate a digitiser, `nuts` takes over.
+/// If the posterior turns out to saturate a digitiser, `nuts` takes over. A target that is not a
+/// twin's model gets `nuts`, or `de_mczs` if it has no gradient.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Auto {
     /// The settings of NUTS. Its numbers of chains and draws serve every route.
@@ -50,8 +51,21 @@ enum Choice {
 
 impl Auto {
     /// What [`Model::sample`] would do, and why.
-    pub fn route(&self, model: &Model) -> Result<Route> {
-        self.choose(model).map(|(_, route)| route)
+    pub fn route(&self, target: &dyn Target) -> Result<Route> {
+        let (engine, reason) = match target.model() {
+            Some(model) => return self.choose(model).map(|(_, route)| route),
+            None if target.has_gradient() => ("nuts", "the likelihood has a gradient"),
+            None => ("de_mczs", "the likelihood has no gradient"),
+        };
+        self.check(target).map(|()| Route { engine, reason: reason.into() })
+    }
+
+    /// A random walk takes about three steps for each unknown to forget where it was.
+    fn blind(&self, target: &dyn Target) -> Metropolis {
+        let (Nuts { chains, draws, thin, warmup, start, .. }, dim) =
+            (self.nuts.clone(), target.dim());
+        let (thin, warmup) = (thin.saturating_mul(3 * dim), warmup.unwrap_or(2000.max(300 * dim)));
+        Metropolis { chains: chains.max(3), draws, thin, warmup, start, ..Metropolis::default() }
     }
 
     fn choose(&self, model: &Model) -> Result<(Choice, Route)> {
@@ -119,13 +133,23 @@ fn factorises(target: &dyn Target) -> Result<bool> {
 
 impl Engine for Auto {
     fn check(&self, target: &dyn Target) -> Result<()> {
-        let model = target.require_model("auto")?;
         crate::error::require(self.retries <= 5, "retries", self.retries, "at most 5")?;
-        self.nuts.check(model)
+        if target.has_gradient() {
+            self.nuts.check(target)
+        } else {
+            self.blind(target).check(target)
+        }
     }
 
     fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
-        let model = target.require_model("auto")?;
+        let Some(model) = target.model() else {
+            let reason = self.route(target)?.reason;
+            let posterior = match target.has_gradient() {
+                true => self.nuts.sample_with_retries(target, self.retries, driver),
+                false => self.blind(target).sample(target, self.retries, driver),
+            };
+            return Ok(chosen(posterior?, &reason));
+        };
         let (choice, Route { mut reason, .. }) = self.choose(model)?;
         let (nuts, cg) = (self.nuts.clone(), self.cg.clone());
         let plain =
@@ -138,16 +162,19 @@ impl Engine for Auto {
             Choice::Collapsed(marginal) => marginal.sample(&nuts, self.retries, driver),
             Choice::Plan(blocks) => Plan { blocks, nuts, cg }.fit(model, driver),
         };
-        let mut posterior = match result {
+        let posterior = match result {
             Err(Error::Saturated { place, .. }) => {
                 reason = format!("the prediction saturates {place}");
                 plain()?
             }
             result => result?,
         };
-        posterior
-            .notes
-            .insert(0, format!("The engine `{}` was chosen because {reason}.", posterior.engine));
-        Ok(posterior)
+        Ok(chosen(posterior, &reason))
     }
+}
+
+fn chosen(mut posterior: Posterior, reason: &str) -> Posterior {
+    let note = format!("The engine `{}` was chosen because {reason}.", posterior.engine);
+    posterior.notes.insert(0, note);
+    posterior
 }

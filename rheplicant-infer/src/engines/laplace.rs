@@ -5,12 +5,15 @@ use std::f64::consts::TAU;
 use faer::{ColRef, Mat, Side};
 
 use crate::diagnostics::{MAX_PARETO_K, pareto_k};
+use crate::error::quoted;
 use crate::latent::label;
 use crate::nuts::peaks;
-use crate::optimise::{MAX_HESSIAN, Tally, white_hessian};
+use crate::optimise::{MAX_HESSIAN, Tally, measure, white_hessian};
 use crate::posterior::check_size;
-use crate::target::{add_scaled, dot};
-use crate::{Driver, Engine, Error, Evaluator, Factor, Map, Posterior, Problem, Result, Target};
+use crate::target::{add_scaled, dot, physical_slopes};
+use crate::{
+    Driver, Engine, Error, Evaluator, Factor, Map, Optimum, Posterior, Problem, Result, Target,
+};
 
 /// Eigenvalues of the Hessian are kept above this fraction of the largest.
 const FLOOR: f64 = 1e-12;
@@ -19,7 +22,7 @@ const FLOOR: f64 = 1e-12;
 /// respect the priors' bounds. The first draw is the peak.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Laplace {
-    /// The search for the peak. Its `jacobian` is taken to be on.
+    /// The search for the peak. Its own `jacobian` is not read.
     pub map: Map,
     /// The number of draws.
     pub draws: usize,
@@ -29,11 +32,14 @@ pub struct Laplace {
     /// Whether to test the Gaussian against the posterior by importance weights, at one evaluation
     /// for each draw.
     pub verify: bool,
+    /// Without the Jacobian the Gaussian is over physical values, at their own peak: the classical
+    /// error bars. Its draws may then cross the priors' bounds.
+    pub jacobian: bool,
 }
 
 impl Default for Laplace {
     fn default() -> Self {
-        Self { map: Map::default(), draws: 2000, exact_hessian: None, verify: true }
+        Self { map: Map::default(), draws: 2000, exact_hessian: None, verify: true, jacobian: true }
     }
 }
 
@@ -67,38 +73,66 @@ fn correction(evaluator: &mut dyn Evaluator, peak: &[f64], factor: &Factor) -> R
     })
 }
 
-impl Engine for Laplace {
-    fn check(&self, target: &dyn Target) -> Result<()> {
-        let model = target.require_model("laplace")?;
-        model.require_priors()?;
-        let dim = model.target().dim();
-        check_size(1, self.draws, dim)?;
-        if self.exact_hessian == Some(true) && dim > MAX_HESSIAN {
-            return Err(Error::TooLarge {
-                task: "an exact Hessian",
-                latents: model.names(&model.all()),
-            });
-        }
-        self.map.check(model)
+/// The physical values as a linear function of the standard coordinates, at the peak.
+struct Tangent {
+    centre: Vec<f64>,
+    slopes: Mat<f64>,
+    log_det: f64,
+}
+
+impl Tangent {
+    /// `peak` is that of the density without the Jacobian, and `target` has it.
+    fn new(target: &dyn Target, peak: &Optimum) -> Result<Self> {
+        let (mut evaluator, mut centre) = (target.evaluator()?, peak.point.clone());
+        evaluator.physical(&peak.point, &mut centre)?;
+        let log_det = evaluator.value(&peak.point)? - peak.log_density;
+        Ok(Self { centre, slopes: physical_slopes(&mut *evaluator, &peak.point)?, log_det })
     }
 
-    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
-        let model = target.require_model("laplace")?;
-        self.check(model)?;
-        let (target, dim) = (model.target(), model.target().dim());
-        let ends = self.map.optimise(&target, &driver.child(0))?;
-        let (doubt, peaks) = (Tally::new(&ends).doubt(), peaks(ends));
+    fn at(&self, step: &[f64]) -> Vec<f64> {
+        let change = &self.slopes * ColRef::from_slice(step);
+        change.iter().zip(&self.centre).map(|(change, centre)| centre + change).collect()
+    }
+}
+
+fn too_large(task: &'static str, target: &dyn Target) -> Error {
+    Error::TooLarge { task, latents: quoted(target.sites().iter().map(|site| &site.name)) }
+}
+
+impl Engine for Laplace {
+    fn check(&self, target: &dyn Target) -> Result<()> {
+        target.require_gradient("laplace")?;
+        check_size(1, self.draws, target.dim())?;
+        let is_dense =
+            self.exact_hessian == Some(true) || !self.jacobian || target.model().is_none();
+        if is_dense && target.dim() > MAX_HESSIAN {
+            return Err(too_large("an exact Hessian", target));
+        }
+        target.check_posterior()?;
+        self.map.check(target)
+    }
+
+    fn fit(&self, whole: &dyn Target, driver: &Driver) -> Result<Posterior> {
+        self.check(whole)?;
+        let physical = whole.without_jacobian().filter(|_| !self.jacobian);
+        let (target, dim) = (physical.as_deref().unwrap_or(whole), whole.dim());
+        let ends = self.map.optimise(target, &driver.child(0))?;
+        let (doubt, mut peaks) = (Tally::new(&ends).doubt(), peaks(ends));
+        if peaks[0].factor.is_none() && whole.model().is_none() {
+            let (point, ridge) = (&peaks[0].point, target.prior_precision());
+            peaks[0].factor = Some(measure(&mut *target.evaluator()?, point, &ridge, true)?);
+        }
         let peak = &peaks[0];
-        let factor = peak.factor.as_ref().ok_or_else(|| Error::TooLarge {
-            task: "a Laplace fit",
-            latents: model.names(&model.all()),
-        })?;
+        let factor = peak.factor.as_ref().ok_or_else(|| too_large("a Laplace fit", target))?;
         let exact = self.exact_hessian.unwrap_or(dim <= MAX_HESSIAN);
         let correction = exact
             .then(|| correction(&mut *target.evaluator()?, &peak.point, factor))
             .transpose()?;
         let log_height = factor.log_det() + correction.as_ref().map_or(0.0, |c| c.half_log_det)
             - 0.5 * dim as f64 * TAU.ln();
+
+        let tangent = physical.is_some().then(|| Tangent::new(whole, peak)).transpose()?;
+        let log_height = log_height - tangent.as_ref().map_or(0.0, |tangent| tangent.log_det);
 
         let draws = driver.child(1).batches(
             "drawing",
@@ -115,6 +149,13 @@ impl Engine for Laplace {
                         (&correction.colour * ColRef::from_slice(&point)).iter().copied().collect();
                 }
                 factor.solve(&mut point);
+                if let Some(tangent) = &tangent {
+                    let values = tangent.at(&point);
+                    let inside = self.verify.then(|| whole.standard(&values).ok()).flatten();
+                    let value =
+                        inside.map_or(Ok(f64::NEG_INFINITY), |point| evaluator.value(&point))?;
+                    return Ok((values, log_q, value - log_q));
+                }
                 add_scaled(&mut point, 1.0, &peak.point);
                 let log_ratio = if self.verify {
                     evaluator.evaluate(&point, &mut values)? - log_q
@@ -128,19 +169,25 @@ impl Engine for Laplace {
             draws.iter().map(|draw| (draw.1, draw.2)).unzip();
         let mut posterior = Posterior::independent(
             "laplace",
-            model.sites(),
+            target.sites(),
             1,
             draws.into_iter().flat_map(|draw| draw.0).collect(),
         );
         posterior.statistics.insert("log_q", log_q);
-        posterior.log_evidence = Some(peak.log_density - log_height);
+        posterior.log_evidence =
+            whole.check_prior().is_ok().then_some(peak.log_density - log_height);
+        if let Some(Tangent { centre, slopes, .. }) = tangent {
+            let root = slopes * factor.inverse_matrix();
+            let root = correction.as_ref().map_or_else(|| root.clone(), |c| &root * &c.colour);
+            posterior.exact = Some([centre, root.row_iter().map(|row| row.norm_l2()).collect()]);
+        }
         posterior.problems.extend(
             (!peak.converged).then_some(Problem::NotStationary { distance: peak.distance }),
         );
         posterior.problems.extend(
             correction
                 .and_then(|c| c.flat)
-                .map(|at| Problem::Flat { latent: label(model.sites(), at) }),
+                .map(|at| Problem::Flat { latent: label(target.sites(), at) }),
         );
         posterior
             .problems
@@ -158,6 +205,6 @@ impl Engine for Laplace {
             ),
             _ => "This is a Gaussian approximation.".into(),
         });
-        posterior.assess(model)
+        posterior.assess(whole)
     }
 }

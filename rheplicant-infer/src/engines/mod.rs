@@ -3,13 +3,12 @@
 mod auto;
 mod collapsed;
 mod laplace;
-mod plan;
-mod sweep;
+mod registry;
 
 pub use auto::{Auto, Route};
 pub use collapsed::Collapsed;
 pub use laplace::Laplace;
-pub use plan::{Block, BlockEngine, Plan};
+pub use registry::Registry;
 
 use rheplicant::device;
 

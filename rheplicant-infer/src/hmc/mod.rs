@@ -184,6 +184,7 @@ fn warm_up(
 impl Engine for Hmc {
     fn check(&self, target: &dyn Target) -> Result<()> {
         self.check_settings(target.dim())?;
+        target.require_gradient("hmc")?;
         target.check_posterior()
     }
 

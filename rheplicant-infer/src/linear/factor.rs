@@ -88,6 +88,11 @@ impl Factor {
         Self::zero(Arc::new(layout)).with_ridge(precision)
     }
 
+    /// The factor of a square design matrix.
+    pub(crate) fn from_rows(count: usize, entry: impl Fn(usize, usize) -> f64) -> Self {
+        Self::dense(Mat::from_fn(count, count, entry).as_ref(), 0.0)
+    }
+
     /// The factor of a design matrix with no structure, and of `ridge` times the identity under it.
     pub(crate) fn dense(rows: faer::MatRef<f64>, ridge: f64) -> Self {
         let global = (0..rows.ncols()).collect();
@@ -262,6 +267,17 @@ impl Factor {
             .L()
             .solve_lower_triangular_in_place(rows.as_mut());
         Some(Self::dense(rows.as_ref(), 0.0))
+    }
+
+    /// The factor of the unknowns at `positions`, with the others held, if it is small.
+    pub(crate) fn given_rest(&self, positions: &[usize]) -> Option<Self> {
+        let (dim, count) = (self.dim(), positions.len());
+        if dim * count > 1 << 24 {
+            return None;
+        }
+        let axis = |&at: &usize| (0..dim).map(|i| f64::from(i == at)).collect::<Vec<_>>();
+        let columns: Vec<_> = positions.iter().map(|at| self.apply(&axis(at))).collect();
+        Some(Self::dense(Mat::from_fn(dim, count, |i, j| columns[j][i]).as_ref(), 0.0))
     }
 
     /// `x = R^-1 x`, which turns white noise into a draw with covariance `(R^T R)^-1`.

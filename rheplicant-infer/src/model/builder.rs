@@ -199,29 +199,7 @@ impl ModelBuilder {
             (self.twin, noise.level) =
                 stage_noise::take(&self.twin, node, &self.state, &self.bindings)?;
         }
-        let init = self.initial_values()?;
-        let has_parent = |latent: &Latent| {
-            latent.args().iter().flat_map(Expr::names).any(|name| init.contains_key(name))
-        };
-        let in_factor =
-            |name: &str| self.factors.iter().any(|factor| factor.reads().contains(&name));
-        let space = Arc::new(Space {
-            sites: Site::pack(init.iter().map(|(name, init)| (name, init.shape()))),
-            declared_linear: self.latents.iter().map(|(_, latent)| latent.linear).collect(),
-            regularised: self
-                .latents
-                .iter()
-                .map(|(name, latent)| latent.regularised || has_parent(latent) || in_factor(name))
-                .collect(),
-            wholes: self.latents.iter().map(|(_, latent)| latent.whole.clone()).collect(),
-            priors: self.latents.into_iter().map(|(_, latent)| latent.prior).collect(),
-            twin: self.twin,
-            state: self.state,
-            bindings: self.bindings,
-            factors: self.factors,
-            records: self.records,
-            init,
-        });
+        let space = self.space()?;
         let start = space.flatten(&Values::new())?;
         space.standard(&start)?;
         check_terms(&space, &start)?;
@@ -257,6 +235,33 @@ impl ModelBuilder {
             allow_inferred_noise,
         )?;
         Ok(model.with_joint(Joint { jeffreys: Some(jeffreys), ..(*model.joint).clone() }))
+    }
+
+    /// The latents with their shapes and starting values, which are checked against their priors.
+    pub(crate) fn space(&self) -> Result<Arc<Space>> {
+        let init = self.initial_values()?;
+        let has_parent = |latent: &Latent| {
+            latent.args().iter().flat_map(Expr::names).any(|name| init.contains_key(name))
+        };
+        let in_factor =
+            |name: &str| self.factors.iter().any(|factor| factor.reads().contains(&name));
+        Ok(Arc::new(Space {
+            sites: Site::pack(init.iter().map(|(name, init)| (name, init.shape()))),
+            declared_linear: self.latents.iter().map(|(_, latent)| latent.linear).collect(),
+            regularised: self
+                .latents
+                .iter()
+                .map(|(name, latent)| latent.regularised || has_parent(latent) || in_factor(name))
+                .collect(),
+            wholes: self.latents.iter().map(|(_, latent)| latent.whole.clone()).collect(),
+            priors: self.latents.iter().map(|(_, latent)| latent.prior.clone()).collect(),
+            twin: self.twin.clone(),
+            state: self.state.clone(),
+            bindings: self.bindings.clone(),
+            factors: self.factors.clone(),
+            records: self.records.clone(),
+            init,
+        }))
     }
 
     fn resolve_targets(&mut self) -> Result<()> {
@@ -322,8 +327,7 @@ impl ModelBuilder {
             .transpose()?;
         let args = || prior.iter().flat_map(|prior| &prior.args).map(Field::shape);
         let known = latent.shape.or(latent.init.as_ref().or(leaf.as_ref()).map(Array::shape));
-        let shape =
-            known.unwrap_or_else(|| args().fold([1, 1], |a, b| [a[0].max(b[0]), a[1].max(b[1])]));
+        let shape = known.or(prior.as_ref().map(|prior| prior.shape())).unwrap_or([1, 1]);
         Grid::check_size(shape).map_err(|_| {
             mismatch("its shape", shape, "neither empty nor larger than a grid may be".into())
         })?;
@@ -333,9 +337,12 @@ impl ModelBuilder {
         {
             return Err(mismatch("an argument of its prior", arg, own));
         }
-        prior.as_ref().map(|prior| prior.check()).transpose()?;
-        let median =
-            prior.map(|prior| prior.physical(&Field::scalar(0.0)).to_array()).transpose()?;
+        prior
+            .as_ref()
+            .map(|prior| prior.check().and_then(|()| prior.check_shape(shape)))
+            .transpose()?;
+        let zeros = || Array::full(shape, 0.0).into();
+        let median = prior.map(|prior| prior.physical(&zeros()).to_array()).transpose()?;
         let init = latent.init.clone().or(median).or(leaf);
         let init = init.ok_or_else(|| {
             rheplicant::Error::setting(

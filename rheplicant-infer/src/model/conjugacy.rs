@@ -5,7 +5,6 @@ use rheplicant_compile::Linearity;
 
 use super::Model;
 use crate::likelihood::Scale;
-use crate::prior::Family;
 use crate::{Error, Result, Values};
 
 impl Model {
@@ -13,8 +12,7 @@ impl Model {
     pub(crate) fn require_gaussian(&self, block: &[usize]) -> Result<()> {
         let priors = &self.joint.space.priors;
         if let Some(&index) = block.iter().find(|&&index| {
-            priors[index].as_ref().is_none_or(|prior| prior.family != Family::Normal)
-                || self.is_warped(index)
+            priors[index].as_ref().is_none_or(|prior| !prior.is_gaussian()) || self.is_warped(index)
         }) {
             return Err(Error::NotGaussian(self.sites()[index].name.clone()));
         }

@@ -101,10 +101,11 @@ impl Joint {
         self.with_gradient(self.standard_value(jacobian)?)
     }
 
-    /// From standard coordinates to all of the log posterior but the prior.
+    /// From standard coordinates to all of the log posterior but the priors that can be drawn from.
     pub fn standard_likelihood(self: &Arc<Self>) -> Result<Function> {
         self.function(Vec::new(), |joint, standard, device| {
-            Ok(vec![joint.data_terms(&joint.space.physical(standard)?, device)?])
+            let values = joint.space.physical(standard)?;
+            Ok(vec![joint.data_terms(&values, device)? + joint.space.penalties(standard, &values)?])
         })
     }
 
@@ -113,7 +114,7 @@ impl Joint {
         self.function(Vec::new(), move |joint, standard, device| {
             let values = joint.space.physical(standard)?;
             let prior = if jacobian {
-                joint.space.standard_log_prior(standard)
+                joint.space.standard_log_prior(standard)?
                     + joint.space.penalties(standard, &values)?
             } else {
                 joint.space.log_prior(&values)?

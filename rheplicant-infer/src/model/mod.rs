@@ -2,11 +2,13 @@
 
 mod batched;
 mod builder;
+mod chart;
 mod conjugacy;
 mod field_priors;
 mod jeffreys;
 mod joint;
 mod linearity;
+mod measured;
 mod operations;
 mod owned;
 mod processing;
@@ -20,6 +22,7 @@ use rheplicant::{AnyOperator, Array, Operator, State};
 
 pub use batched::BatchDensity;
 pub use builder::ModelBuilder;
+pub(crate) use chart::Chart;
 pub(crate) use field_priors::before;
 pub(crate) use joint::Joint;
 pub use operations::Traced;
@@ -46,6 +49,7 @@ pub struct Model {
 #[derive(Default)]
 pub(crate) struct Cache {
     pub identifiability: Lazy<Option<Identifiability>>,
+    chart: Lazy<Chart>,
     physical: Lazy,
     /// The gradient in standard coordinates, without and with their Jacobian.
     standard_density: [Lazy; 2],

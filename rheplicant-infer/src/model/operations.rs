@@ -9,7 +9,7 @@ use super::{Model, ModelBuilder};
 use crate::error::require;
 use crate::latent::dimension;
 use crate::noise::Level;
-use crate::prior::{Distribution, Family};
+use crate::prior::Family;
 use crate::rows::{join, split};
 use crate::{Error, Function, Latent, Posterior, Prior, Result, Site, Values};
 
@@ -36,14 +36,8 @@ impl Model {
         let (index, value) = self.constant(name, value.into())?;
         self.to_standard(&Values::from([(name.into(), value.clone())]))?;
         let prior = self.movable_prior(index)?;
-        let (family, seen) = (prior.family, value.clone());
-        let declared = self.declarations().replace(index, None, value.into())?;
-        let declared = declared.factor_of(name, prior.args().to_vec(), move |args| {
-            let (prior, seen) = (Distribution::new(family, args), Field::from(seen.clone()));
-            // Where moving bounds leave the value outside, this is NaN, which rejects the point.
-            Ok(prior.density(&seen) + prior.standard(&seen).sum() * 0.0)
-        });
-        declared.build()
+        let declared = self.declarations().replace(index, None, value.clone().into())?;
+        declared.measure(name, value, prior.clone()).build()
     }
 
     /// The model with one more [factor](ModelBuilder::factor).
@@ -64,19 +58,19 @@ impl Model {
     pub fn non_centre(&self, name: &str) -> Result<Self> {
         let (index, white) = (self.joint.space.index(name)?, format!("{name}_white"));
         let (prior, site) = (self.movable_prior(index)?, &self.sites()[index]);
-        let [mean, sd] = match (prior.family, prior.args()) {
-            (Family::Normal | Family::LogNormal, [mean, sd]) => [mean, sd].map(Expr::clone),
-            (other, _) => {
+        let [mean, sd] = match (prior.family(), prior.args()) {
+            (Some(Family::Normal | Family::LogNormal), [mean, sd]) => [mean, sd].map(Expr::clone),
+            _ => {
                 return Err(refusal(
                     name,
                     "its prior",
-                    format!("{other:?}"),
+                    prior.name().into(),
                     "normal or log-normal to be non-centred",
                 ));
             }
         };
         let value = mean + sd * var(&white);
-        let value = if prior.family == Family::Normal { value } else { value.exp() };
+        let value = if prior.is_gaussian() { value } else { value.exp() };
         let start = site.array(&self.to_standard(&Values::new())?);
         let mut latent = Latent::new(Prior::normal(0.0, 1.0)).init(start);
         latent.regularised = self.joint.space.regularised[index];

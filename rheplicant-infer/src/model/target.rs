@@ -2,15 +2,12 @@
 
 use rheplicant::{Array, Execution, Stream, device};
 
-use super::Model;
-use crate::latent::label;
+use super::{Chart, Model};
+use crate::latent::{describe, label};
 use crate::likelihood::Scale;
 use crate::linear::Jacobian;
 use crate::target::{Point, no_start, value_and_gradient};
 use crate::{Error, Evaluator, Factor, Function, Result, Runner, Site, Target, Values};
-
-/// A latent without a prior still gets this much curvature, so that a solve is always defined.
-const NO_PRIOR: f64 = 1e-12;
 
 /// A model's density over standard coordinates, with or without their Jacobian.
 pub(crate) struct View<'a> {
@@ -60,6 +57,7 @@ impl Target for Model {
 
     fn check_prior(&self) -> Result<()> {
         self.require_priors()?;
+        self.joint.space.require_proper()?;
         self.require_no_penalty()?;
         match self.joint.jeffreys {
             Some(_) => Err(Error::ImproperPrior("the Jeffreys prior is not one".into())),
@@ -68,16 +66,19 @@ impl Target for Model {
     }
 
     fn cube_to_point(&self, cube: &[f64], point: &mut [f64]) {
-        for ((u, &level), prior) in point.iter_mut().zip(cube).zip(self.each_prior()) {
-            *u = prior.as_ref().map_or(f64::NAN, |prior| prior.family.quantile(level));
-        }
+        self.quantiles(0..self.sites().len(), cube, point);
     }
 
     fn log_prior(&self, point: &[f64]) -> f64 {
-        let tensor = |site: &Site| site.array(point).to_tensor(&device::cpu());
-        let standard: Vec<_> = self.sites().iter().map(tensor).collect();
-        let density = self.joint.space.standard_log_prior(&standard).to_array();
-        density.map_or(f64::NAN, |density| density.at(0, 0))
+        self.chart().map_or(f64::NAN, |chart| chart.log_density(point))
+    }
+
+    fn redraw(&self, point: &mut [f64], stream: &mut Stream) {
+        self.chart().into_iter().for_each(|chart| chart.redraw(point, stream));
+    }
+
+    fn without_jacobian(&self) -> Option<Box<dyn Target + '_>> {
+        Some(Box::new(View { model: self, jacobian: false }))
     }
 
     fn standard(&self, values: &[f64]) -> Result<Vec<f64>> {
@@ -89,21 +90,11 @@ impl Target for Model {
     }
 
     fn draw_prior(&self, stream: &mut Stream) -> Vec<f64> {
-        let draw = |prior: &Option<crate::Prior>| match prior {
-            Some(prior) => prior.family.draw(stream),
-            None => stream.normal(),
-        };
-        self.each_prior().map(draw).collect()
+        self.chart().map_or_else(|_| vec![f64::NAN; self.dim()], |chart| chart.draw(stream))
     }
 
     fn prior_precision(&self) -> Vec<f64> {
-        let weight = self.joint.prior_weight.max(NO_PRIOR);
-        let space = &self.joint.space;
-        let each = |index: usize| {
-            let has_prior = space.priors[index].is_some() || space.is_penalised(index);
-            vec![if has_prior { weight } else { NO_PRIOR }; space.sites[index].range.len()]
-        };
-        self.all().into_iter().flat_map(each).collect()
+        self.joint.space.prior_precision(self.joint.prior_weight)
     }
 
     fn cost(&self) -> usize {
@@ -137,26 +128,26 @@ impl Target for Model {
             Some(format!("the noise level is {}{hint}", bad.recip()))
         };
         let cause = fault.map(|error| error.to_string()).or_else(bad_noise)?;
-        let shown = values
-            .iter()
-            .enumerate()
-            .take(6)
-            .map(|(index, value)| format!("{} = {value}", label(self.sites(), index)));
-        Some(format!(
-            "with {}{}, {cause}",
-            shown.collect::<Vec<_>>().join(", "),
-            if values.len() > 6 { ", ..." } else { "" }
-        ))
+        Some(format!("with {}, {cause}", describe(self.sites(), &values)))
     }
 }
 
 impl Model {
-    fn each_prior(&self) -> impl Iterator<Item = &Option<crate::Prior>> {
-        let priors = &self.joint.space.priors;
-        self.sites()
-            .iter()
-            .zip(priors)
-            .flat_map(|(site, prior)| site.range.clone().map(move |_| prior))
+    fn chart(&self) -> Result<&Chart> {
+        self.cache.chart.get(|| Chart::new(&self.joint.space))
+    }
+
+    /// As `cube_to_point`, for these latents laid end to end.
+    pub(crate) fn quantiles(
+        &self,
+        latents: impl Iterator<Item = usize>,
+        cube: &[f64],
+        point: &mut [f64],
+    ) {
+        match self.chart() {
+            Ok(chart) => chart.quantiles(latents, cube, point),
+            Err(_) => point.fill(f64::NAN),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The No-U-Turn sampler (Hoffman & Gelman 2014; Betancourt 2017).
 
 mod chain;
+mod estimate;
 mod metric;
 mod start;
 mod step_size;
@@ -9,6 +10,7 @@ mod tree;
 mod warmup;
 
 pub(crate) use chain::Chain;
+pub use estimate::dense_metric;
 pub(crate) use metric::InverseMass;
 pub use metric::Metric;
 pub use start::Start;
@@ -205,6 +207,7 @@ impl Record {
 impl Engine for Nuts {
     fn check(&self, target: &dyn Target) -> Result<()> {
         self.check_settings(target.dim())?;
+        target.require_gradient("nuts")?;
         target.check_posterior()
     }
 

@@ -62,7 +62,7 @@ impl Start {
         let median = vec![0.0; target.dim()];
         let (centre, spread) = match self {
             Self::Map(map) => {
-                let ends = map.optimise(target, driver)?;
+                let ends = map.for_start().optimise(target, driver)?;
                 let doubt = Tally::new(&ends).doubt();
                 let origin = |peak: Optimum| Origin {
                     doubt: doubt.clone(),
@@ -111,18 +111,11 @@ impl Start {
 /// Starting chains on them lets R-hat show a posterior that one peak does not describe.
 pub(crate) fn peaks(ends: Vec<Optimum>) -> Vec<Optimum> {
     let mass = |end: &Optimum| end.log_density - end.factor.as_ref().map_or(0.0, Factor::log_det);
-    let apart = |a: &Optimum, b: &Optimum| {
-        let gap: Vec<_> = a.point.iter().zip(&b.point).map(|(a, b)| a - b).collect();
-        a.factor.as_ref().map_or(crate::target::largest(&gap) > 0.1, |factor| {
-            let white = factor.apply(&gap);
-            crate::target::dot(&white, &white) > 1.0
-        })
-    };
     ends.into_iter().fold(Vec::new(), |mut peaks, end| {
         let rivals = |best| {
             end.converged
                 && mass(&end) > mass(best) + RIVAL.ln()
-                && peaks.iter().all(|peak| apart(peak, &end))
+                && peaks.iter().all(|peak| peak.is_apart(&end))
         };
         if peaks.first().is_none_or(rivals) {
             peaks.push(end);
@@ -194,6 +187,23 @@ impl Origin {
             .ok_or_else(|| no_start(target, &self.centre))
     }
 
+    /// The same in the target's coordinates, and its log density. Its `gradient` need not be finite
+    /// unless that is asked for.
+    pub fn first_place(
+        &self,
+        target: &dyn Target,
+        gradient: bool,
+        jitter: bool,
+        stream: &mut Stream,
+    ) -> Result<(Vec<f64>, f64)> {
+        let mut blind = Blind(target.evaluator()?);
+        let evaluator: &mut dyn Evaluator = if gradient { &mut *blind.0 } else { &mut blind };
+        let first = self.first_point(target, evaluator, jitter, stream)?;
+        let mut point = first.x.clone();
+        self.locate(&first.x, &mut point);
+        Ok((point, first.value))
+    }
+
     /// From this origin's coordinates to the target's.
     pub fn locate(&self, white: &[f64], point: &mut [f64]) {
         point.copy_from_slice(white);
@@ -205,6 +215,16 @@ impl Origin {
     pub fn whiten(&self, mut point: Vec<f64>) -> Vec<f64> {
         add_scaled(&mut point, -1.0, &self.centre);
         self.factor.as_ref().map_or(point.clone(), |factor| factor.apply(&point))
+    }
+}
+
+/// A target with a gradient of zero in place of its own.
+struct Blind<'a>(Box<dyn Evaluator + 'a>);
+
+impl Evaluator for Blind<'_> {
+    fn evaluate(&mut self, point: &[f64], gradient: &mut [f64]) -> Result<f64> {
+        gradient.fill(0.0);
+        self.0.value(point)
     }
 }
 

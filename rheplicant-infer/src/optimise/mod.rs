@@ -2,18 +2,21 @@
 
 mod adam;
 mod descent;
+mod evolution;
 mod hessian;
 mod lbfgs;
+mod measure;
 mod newton;
 
 pub use adam::Adam;
 pub use descent::{Descent, Rule};
+pub use evolution::Evolution;
 pub(crate) use hessian::{MAX_HESSIAN, white_hessian};
+pub(crate) use measure::{MAX_MEASURED, measure};
 
 use rheplicant::Key;
 
 use crate::error::require;
-use crate::model::View;
 use crate::target::{Point, no_start};
 use crate::{Driver, Engine, Evaluator, Factor, Posterior, Problem, Result, Target};
 
@@ -25,6 +28,9 @@ const SAME_HEIGHT: f64 = 0.01;
 const WITNESSES: usize = 3;
 /// The most starts that a search adds up to by itself.
 const MAX_SEARCH: usize = 256;
+const MAX_POPULATIONS: usize = 32;
+/// The most peaks whose curvature is measured by differences.
+const MAX_REFINED: usize = 16;
 
 /// How the optimiser closes in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -35,6 +41,8 @@ pub enum Polish {
     GaussNewton,
     /// L-BFGS alone.
     Lbfgs,
+    /// Differential evolution in place of both phases. A target without a gradient always takes it.
+    Evolution,
 }
 
 /// The maximum of the posterior.
@@ -47,6 +55,9 @@ pub struct Map {
     pub descent: Descent,
     /// The second phase.
     pub polish: Polish,
+    /// The settings of differential evolution. It makes 4 starts unless `starts` is set, and adds
+    /// more, up to 32, if they end on different peaks.
+    pub evolution: Evolution,
     /// The most steps of each method of the polish.
     pub max_steps: usize,
     /// How near the peak, in standard deviations, counts as converged.
@@ -61,6 +72,7 @@ impl Default for Map {
             starts: None,
             descent: Descent::default(),
             polish: Polish::default(),
+            evolution: Evolution::default(),
             max_steps: 200,
             tolerance: 1e-3,
             jacobian: false,
@@ -84,14 +96,49 @@ pub struct Optimum {
     pub factor: Option<Factor>,
 }
 
+impl Optimum {
+    /// Whether `other` is more than a standard deviation from here.
+    pub(crate) fn is_apart(&self, other: &Self) -> bool {
+        let gap: Vec<_> = self.point.iter().zip(&other.point).map(|(a, b)| a - b).collect();
+        self.factor.as_ref().map_or(crate::target::largest(&gap) > 0.1, |factor| {
+            let white = factor.apply(&gap);
+            crate::target::dot(&white, &white) > 1.0
+        })
+    }
+}
+
 impl Map {
+    /// The default settings, with differential evolution whether or not there is a gradient.
+    pub fn evolving() -> Self {
+        Self { polish: Polish::Evolution, ..Self::default() }
+    }
+
+    /// A chain's start need not be the peak to many digits, which evolution pays for one by one.
+    pub(crate) fn for_start(&self) -> Self {
+        let mut map = self.clone();
+        map.evolution.spread = map.evolution.spread.max(1e-3);
+        map
+    }
+
+    fn evolves(&self, target: &dyn Target) -> bool {
+        self.polish == Polish::Evolution || !target.has_gradient()
+    }
+
     /// The end of every start, the best first.
     pub fn optimise(&self, target: &dyn Target, driver: &Driver) -> Result<Vec<Optimum>> {
         let affordable = (1 << 23) / target.cost().saturating_mul(target.dim().min(32)).max(1);
 
-        self.check_settings()?;
+        self.check_settings(target)?;
+        let (usual, most) = match self.evolves(target) {
+            true => (4, MAX_POPULATIONS),
+            false => (affordable.clamp(4, 64), MAX_SEARCH),
+        };
         let (declared, ridge) = (target.start(), target.prior_precision());
         let one = |index: usize, key: Key| {
+            if self.evolves(target) {
+                let end = self.evolution.run(target, index, self.tolerance, (driver, key));
+                return end.inspect(|_| driver.advance());
+            }
             let (mut evaluator, mut stream) = (target.evaluator()?, key.stream());
             let propose = |attempt| {
                 if index + attempt == 0 { declared.clone() } else { target.draw_prior(&mut stream) }
@@ -101,10 +148,11 @@ impl Map {
             driver.advance();
             end
         };
-        let (mut done, mut wanted) = (0, self.starts.unwrap_or(affordable.clamp(4, 64)));
+        let (mut done, mut wanted) = (0, self.starts.unwrap_or(usual));
         let mut ends = Vec::<Optimum>::new();
         while done < wanted {
             ends.extend(driver.run("optimising", done..wanted, 1, one)?.into_iter().flatten());
+            self.refine(target, &mut ends)?;
             ends.sort_by(|a, b| b.log_density.total_cmp(&a.log_density));
             // Of ends that tie to rounding, one that has converged goes first.
             let best = ends.first().ok_or_else(|| no_start(target, &declared))?.log_density;
@@ -112,13 +160,72 @@ impl Map {
             ends.swap(0, first.unwrap_or(0));
             done = wanted;
             if self.starts.is_none() && !Tally::new(&ends).is_complete() {
-                wanted = (2 * done).min(MAX_SEARCH);
+                wanted = (2 * done).min(most);
             }
         }
         Ok(ends)
     }
 
-    fn check_settings(&self) -> Result<()> {
+    /// Measures the curvature at the highest ends that have none, and uses it to finish their climbs.
+    /// An end within a standard deviation of a higher one has found the same peak.
+    fn refine(&self, target: &dyn Target, ends: &mut [Optimum]) -> Result<()> {
+        if target.dim() > MAX_MEASURED || ends.iter().all(|end| end.factor.is_some()) {
+            return Ok(());
+        }
+        ends.sort_by(|a, b| b.log_density.total_cmp(&a.log_density));
+        let (mut evaluator, mut peaks) = (target.evaluator()?, Vec::<Optimum>::new());
+        for end in ends {
+            if let Some(peak) = peaks.iter().find(|peak| !peak.is_apart(end)) {
+                end.clone_from(peak);
+            } else if peaks.len() < MAX_REFINED {
+                if end.factor.is_none() {
+                    *end = self.finish(target, &mut *evaluator, end)?;
+                }
+                peaks.push(end.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(
+        &self,
+        target: &dyn Target,
+        evaluator: &mut dyn Evaluator,
+        end: &Optimum,
+    ) -> Result<Optimum> {
+        let (ridge, gradients) = (target.prior_precision(), !self.evolves(target));
+        let mut factor = measure(evaluator, &end.point, &ridge, gradients)?;
+        if !gradients {
+            // A population can close up short of the peak.
+            let rise = measure::rise(evaluator, &end.point, &factor)?;
+            let allowed =
+                10.0 * self.evolution.slack(self.tolerance) + 1e-14 * end.log_density.abs();
+            let (distance, converged) =
+                (end.distance.max((2.0 * rise).sqrt()), end.converged && rise <= allowed);
+            return Ok(Optimum { distance, converged, factor: Some(factor), ..end.clone() });
+        }
+        let mut point = Point::new(evaluator, end.point.clone())?;
+        for _ in 0..3 {
+            let is_near = distance(&point, Some(&factor)) < 0.1;
+            point = lbfgs::climb(evaluator, point, Some(&factor), self.max_steps)?;
+            if is_near {
+                break;
+            }
+            factor = measure(evaluator, &point.x, &ridge, true)?;
+        }
+        Ok(self.optimum(point, Some(factor)))
+    }
+
+    fn optimum(&self, point: Point, factor: Option<Factor>) -> Optimum {
+        let distance = distance(&point, factor.as_ref());
+        let converged = distance <= self.tolerance;
+        Optimum { point: point.x, log_density: point.value, distance, converged, factor }
+    }
+
+    pub(crate) fn check_settings(&self, target: &dyn Target) -> Result<()> {
+        if self.evolves(target) {
+            self.evolution.check(target.dim())?;
+        }
         let starts = self.starts.unwrap_or(1);
         require(
             (1..=10_000).contains(&starts),
@@ -149,14 +256,7 @@ impl Map {
             point = lbfgs::climb(evaluator, point, factor.as_ref(), self.max_steps)?;
             factor = evaluator.curvature(&point.x)?.map(|factor| factor.with_ridge(ridge));
         }
-        let distance = distance(&point, factor.as_ref());
-        Ok(Optimum {
-            point: point.x,
-            log_density: point.value,
-            distance,
-            converged: distance <= self.tolerance,
-            factor,
-        })
+        Ok(self.optimum(point, factor))
     }
 }
 
@@ -202,17 +302,18 @@ fn distance(point: &Point, factor: Option<&Factor>) -> f64 {
 
 impl Engine for Map {
     fn check(&self, target: &dyn Target) -> Result<()> {
-        let model = target.require_model("map")?;
-        self.check_settings()?;
-        model.check_identifiable().map(drop)
+        self.check_settings(target)?;
+        target.model().map_or(Ok(()), |model| model.check_identifiable().map(drop))
     }
 
     fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
-        let model = target.require_model("map")?;
-        self.check(model)?;
-        let ends = self.optimise(&View { model, jacobian: self.jacobian }, driver)?;
-        let mut posterior =
-            Posterior::point("map", model.sites(), model.physical_flat(&ends[0].point)?);
+        self.check(target)?;
+        let physical = target.without_jacobian().filter(|_| !self.jacobian);
+        let ends = self.optimise(physical.as_deref().unwrap_or(target), driver)?;
+        let mut values = ends[0].point.clone();
+        target.evaluator()?.physical(&ends[0].point, &mut values)?;
+        let name = if self.evolves(target) { "differential_evolution" } else { "map" };
+        let mut posterior = Posterior::point(name, target.sites(), values);
         let tally = Tally::new(&ends);
         posterior
             .notes
@@ -221,6 +322,6 @@ impl Engine for Map {
         posterior.problems.extend(
             (!ends[0].converged).then_some(Problem::NotStationary { distance: ends[0].distance }),
         );
-        posterior.assess(model)
+        posterior.assess(target)
     }
 }

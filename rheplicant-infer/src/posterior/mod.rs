@@ -3,12 +3,14 @@
 mod netcdf;
 mod summary;
 mod table;
+mod weighted;
 
 use indexmap::IndexMap;
 use rheplicant::Array;
 
 pub use summary::{Problem, Statistics, Summary};
 pub use table::Table;
+pub use weighted::Weighted;
 
 use crate::error::require;
 use crate::latent::{by_name, dimension};
@@ -59,6 +61,8 @@ pub struct Posterior {
     pub pareto_k: Option<f64>,
     /// For a variational fit its loss, and for an ensemble each member's.
     pub losses: Vec<Loss>,
+    /// The weighted points behind the draws, if they were resampled.
+    pub weighted: Option<Weighted>,
     pub(crate) problems: Vec<Problem>,
     /// By name, a value for each draw.
     pub(crate) statistics: IndexMap<&'static str, Vec<f64>>,
@@ -83,6 +87,7 @@ impl Posterior {
             fit: None,
             pareto_k: None,
             losses: Vec::new(),
+            weighted: None,
             problems: Vec::new(),
             statistics: IndexMap::new(),
             best: values[..dimension(sites)].to_vec(),
@@ -132,16 +137,18 @@ impl Posterior {
         }
     }
 
-    /// Takes in each draw's log density, and whether a trajectory on the way to it diverged.
+    /// Takes in each draw's log density.
+    pub(crate) fn record_density(&mut self, log_density: Vec<f64>) {
+        self.best = self.draw(crate::diagnostics::highest(&log_density)).to_vec();
+        self.statistics.insert("lp", log_density);
+    }
+
+    /// Takes in that, and whether a trajectory on the way to each draw diverged.
     pub(crate) fn record_chains(&mut self, log_density: Vec<f64>, diverged: Vec<bool>) {
-        let best = log_density.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1));
-        self.best = self.draw(best.map_or(0, |(index, _)| index)).to_vec();
+        self.record_density(log_density);
         let count = diverged.iter().filter(|&&diverged| diverged).count();
         self.problems.extend((count > 0).then_some(Problem::Divergences { count }));
-        self.statistics.extend([
-            ("lp", log_density),
-            ("diverging", diverged.into_iter().map(f64::from).collect()),
-        ]);
+        self.statistics.insert("diverging", diverged.into_iter().map(f64::from).collect());
     }
 
     /// For a model, adds how well the best point fits it, and whether it ran compiled.

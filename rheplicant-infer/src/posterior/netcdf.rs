@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use rheplicant::Array;
 use rust_hdf5::{H5Dataset, H5File, H5Group, H5Type};
 
-use super::Posterior;
-use crate::{Error, Result};
+use super::{Posterior, Weighted};
+use crate::{Error, Result, Site};
 
 impl Posterior {
     /// Writes the groups `posterior` and `sample_stats`, for `arviz.from_netcdf`. Axes of length 1
@@ -24,18 +25,7 @@ impl Posterior {
         group.set_attr_string("inference_library", "rheplicant")?;
         group.set_attr_string("engine", &self.engine)?;
         let [chain, draw] = self.axes(&group)?;
-        for site in &self.sites {
-            let (label, mut own) = (site.name.replace('/', "\u{2215}"), Vec::new());
-            for (index, len) in site.dims().into_iter().enumerate() {
-                let mut name = format!("{label}_dim_{index}");
-                while self.sites.iter().any(|site| site.name == name) {
-                    name.push('_');
-                }
-                own.push(Axis::new(&group, &name, len)?);
-            }
-            let axes: Vec<_> = [&chain, &draw].into_iter().chain(&own).collect();
-            variable(&group, &label, &axes, self.site_draws(site).values())?;
-        }
+        self.latents(&group, &[&chain, &draw], |site| self.site_draws(site))?;
         if !self.statistics.is_empty() {
             let group = file.create_group("sample_stats")?;
             let axes = self.axes(&group)?;
@@ -54,7 +44,40 @@ impl Posterior {
                 }
             }
         }
+        if let Some(Weighted { points, weights, .. }) = &self.weighted {
+            let group = file.create_group("weighted")?;
+            let axis = Axis::new(&group, "draw", weights.len())?;
+            let part = |site: &Site| {
+                Array::from_fn([weights.len(), site.range.len()], |row, at| {
+                    points.at(row, site.range.start + at)
+                })
+            };
+            self.latents(&group, &[&axis], part)?;
+            let group = file.create_group("weighted_stats")?;
+            variable(&group, "weight", &[&Axis::new(&group, "draw", weights.len())?], weights)?;
+        }
         file.close()
+    }
+
+    fn latents(
+        &self,
+        group: &H5Group,
+        leading: &[&Axis],
+        values: impl Fn(&Site) -> Array,
+    ) -> rust_hdf5::Result<()> {
+        for site in &self.sites {
+            let (label, mut own) = (site.name.replace('/', "\u{2215}"), Vec::new());
+            for (index, len) in site.dims().into_iter().enumerate() {
+                let mut name = format!("{label}_dim_{index}");
+                while self.sites.iter().any(|site| site.name == name) {
+                    name.push('_');
+                }
+                own.push(Axis::new(group, &name, len)?);
+            }
+            let axes: Vec<_> = leading.iter().copied().chain(&own).collect();
+            variable(group, &label, &axes, values(site).values())?;
+        }
+        Ok(())
     }
 
     fn axes(&self, group: &H5Group) -> rust_hdf5::Result<[Axis; 2]> {

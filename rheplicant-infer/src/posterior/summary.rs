@@ -83,6 +83,11 @@ pub enum Problem {
     )]
     PoorGuide { pareto_k: f64 },
     #[error(
+        "The proposal misses part of the posterior (Pareto k {pareto_k:.2}, over 0.7), so the draws \
+         and the evidence are unreliable. Use a Markov chain, or nested sampling."
+    )]
+    PoorProposal { pareto_k: f64 },
+    #[error(
         "`{latent}` is correlated with other unknowns, so the mean-field guide understates its \
          error about {factor:.1} times. Use a low-rank or full-rank guide."
     )]
@@ -179,6 +184,8 @@ impl Posterior {
     ) -> Statistics {
         const Z_95: f64 = 1.644_853_626_951_472_2;
         let count = if self.kind == Kind::Point { f64::NAN } else { values.len() as f64 };
+        let count =
+            self.weighted.as_ref().filter(|own| own.ess < count).map_or(count, |own| own.ess);
         if let Some([mean, sd]) =
             self.exact.as_ref().map(|exact| exact.each_ref().map(|all| all[element]))
         {

@@ -219,6 +219,7 @@ impl Ensemble {
 
 impl Engine for Ensemble {
     fn check(&self, target: &dyn Target) -> Result<()> {
+        target.require_gradient(if self.members == 1 { "vi" } else { "ensemble" })?;
         let Some(model) = target.model() else { return self.check_settings(target.dim()) };
         if !self.each.is_point() {
             model.require_priors()?;
