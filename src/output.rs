@@ -13,8 +13,11 @@ use crate::ranks;
 /// The folder, among the results, of an unfinished run's checkpoints.
 pub const CHECKPOINTS: &str = "checkpoints";
 const STAGING: &str = ".partial-";
-/// The last of a run's results to be moved into place.
-const LAST: &str = "summary.json";
+
+/// A run's JSON is the last of its results to be moved into place, and so marks it as finished.
+fn is_last(name: &str) -> bool {
+    name.ends_with(".json")
+}
 
 #[derive(Args)]
 pub struct Destination {
@@ -132,6 +135,7 @@ impl Output {
                 "another run is using this folder; choose another --out",
             ));
         }
+        let mut found = names(folder).map_err(|error| unwritable(folder, error))?;
         let is_unfinished = Checkpoints::exist(&saved);
         if is_unfinished && !resume && !self.force {
             return Err(Failure::in_file(
@@ -139,15 +143,17 @@ impl Output {
                 "an unfinished run is here; pass --resume to continue it, or --force to start anew",
             ));
         }
-        if resume && !is_unfinished && folder.join(LAST).exists() {
+        if resume
+            && !is_unfinished
+            && found.iter().any(|name| is_last(name) && (self.is_result)(name))
+        {
             return Err(Failure::in_file(
                 folder,
                 "this run has finished, so there is nothing to resume",
             ));
         }
-        let mut abandoned = names(folder).map_err(|error| unwritable(folder, error))?;
-        abandoned.retain(|name| resume && name.starts_with(STAGING));
-        let removed = abandoned.iter().try_for_each(|name| fs::remove_dir_all(folder.join(name)));
+        found.retain(|name| resume && name.starts_with(STAGING));
+        let removed = found.iter().try_for_each(|name| fs::remove_dir_all(folder.join(name)));
         let removed =
             removed.and_then(|()| if self.force { Checkpoints::remove(&saved) } else { Ok(()) });
         self.force |= resume;
@@ -180,7 +186,7 @@ impl Output {
         let has_checkpoints = self.lock.is_some() && Checkpoints::exist(&saved);
         let (earlier, mut fresh) =
             (self.earlier_results()?, names(staging.path()).map_err(failed)?);
-        fresh.sort_by_key(|name| name == LAST);
+        fresh.sort_by_key(|name| is_last(name));
         // The results must be on the disk before the checkpoints leave it.
         for name in fresh.iter().filter(|_| has_checkpoints) {
             File::open(staging.path().join(name))

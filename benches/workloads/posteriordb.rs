@@ -18,16 +18,19 @@ pub type Density = Box<dyn Fn(&[f64], &mut [f64]) -> f64 + Send + Sync>;
 /// The dimension and the density of a problem, with its data from `$RHEPLICANT_DATA`.
 pub fn load(name: &str) -> Result<(usize, Density), Box<dyn std::error::Error>> {
     let folder = std::env::var("RHEPLICANT_DATA").map_err(|_| "set RHEPLICANT_DATA")?;
-    let file: Value = serde_json::from_str(&std::fs::read_to_string(folder + "/posteriordb.json")?)?;
+    let file: Value =
+        serde_json::from_str(&std::fs::read_to_string(folder + "/posteriordb.json")?)?;
     let full = NAMES.iter().find(|known| known.0 == name).ok_or("there is no such posterior")?.1;
     let data = &file["posteriors"][full]["data"];
-    let list = |key: &str| data[key].as_array().into_iter().flatten().filter_map(Value::as_f64).collect();
+    let list =
+        |key: &str| data[key].as_array().into_iter().flatten().filter_map(Value::as_f64).collect();
     let number = |key: &str| data[key].as_f64().unwrap_or(f64::NAN);
     Ok(match name {
         "eight_schools" => (10, schools(list("y"), list("sigma"))),
         "gp_regr" => (3, gp(list("x"), list("y"))),
         "kilpisjarvi" => {
-            let priors = [["pmualpha", "psalpha"], ["pmubeta", "psbeta"]].map(|keys| keys.map(number));
+            let priors =
+                [["pmualpha", "psalpha"], ["pmubeta", "psbeta"]].map(|keys| keys.map(number));
             (3, line(list("x"), list("y"), priors))
         }
         _ => (4, garch(list("y"), number("sigma1"))),
@@ -85,7 +88,8 @@ fn gp(x: Vec<f64>, y: Vec<f64>) -> Density {
             }
             g[2] += 0.5 * (a[i] * a[i] + swept[i][i]) * sigma;
         }
-        let prior = 25.0 * p[0] - 4.0 * rho + p[1] - alpha * alpha / 8.0 + p[2] - 0.5 * sigma * sigma;
+        let prior =
+            25.0 * p[0] - 4.0 * rho + p[1] - alpha * alpha / 8.0 + p[2] - 0.5 * sigma * sigma;
         prior - 0.5 * (determinant.ln() + a.iter().zip(&y).map(|(a, y)| a * y).sum::<f64>())
     })
 }
@@ -115,7 +119,8 @@ fn garch(y: Vec<f64>, first: f64) -> Density {
         let [a1, share] = [p[2], p[3]].map(|logit| (1.0 + (-logit).exp()).recip());
         let (a0, b1) = (p[1].exp(), share * (1.0 - a1));
         // The variance's derivatives by mu, alpha0, alpha1 and beta1 follow its recursion.
-        let (mut variance, mut slopes, mut by, mut value) = (first * first, [0.0; 4], [0.0; 4], 0.0);
+        let (mut variance, mut slopes, mut by, mut value) =
+            (first * first, [0.0; 4], [0.0; 4], 0.0);
         for y in &y {
             let (gap, precision) = (y - p[0], variance.recip());
             value -= 0.5 * (variance.ln() + gap * gap * precision);

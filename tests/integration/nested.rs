@@ -3,79 +3,32 @@
 use std::f64::consts::{PI, TAU};
 
 use rheplicant::Key;
-use rheplicant_infer::{
-    Dynamic, Engine, Evaluator, Model, Nested, NoiseModel, Posterior, Prior, Problem, Replacement,
-    Result, Site, Stop, Target,
-};
+use rheplicant_infer::*;
 
+use crate::shelf::{Known, evidences, runoff};
 use crate::support::*;
 
-/// A likelihood under a uniform prior on a box.
-pub struct Boxed<F> {
-    sites: Vec<Site>,
-    bounds: Vec<[f64; 2]>,
-    likelihood: F,
-    is_batched: bool,
+/// The latents `x0`, `x1` and so on, uniform within `bounds`.
+fn in_box(bounds: &[[f64; 2]]) -> CustomBuilder<'static> {
+    let add = |declared: CustomBuilder<'static>, (at, &[low, high]): (usize, &[f64; 2])| {
+        declared.latent(&format!("x{at}"), Prior::uniform(low, high))
+    };
+    bounds.iter().enumerate().fold(Custom::builder(), add)
 }
 
-pub fn boxed<F: Fn(&[f64]) -> f64 + Sync>(bounds: &[[f64; 2]], likelihood: F) -> Boxed<F> {
-    let sites = Site::pack((0..bounds.len()).map(|at| (format!("x{at}"), [1, 1])));
-    Boxed { sites, bounds: bounds.to_vec(), likelihood, is_batched: false }
+fn boxed(
+    bounds: &[[f64; 2]],
+    likelihood: impl Fn(&[f64]) -> f64 + Send + Sync + 'static,
+) -> Custom<'static> {
+    in_box(bounds).log_likelihood(likelihood).build().unwrap()
 }
 
-impl<F: Fn(&[f64]) -> f64 + Sync> Target for Boxed<F> {
-    fn sites(&self) -> &[Site] {
-        &self.sites
-    }
-
-    fn evaluator(&self) -> Result<Box<dyn Evaluator + '_>> {
-        Ok(Box::new(self))
-    }
-
-    fn prefers_batches(&self) -> bool {
-        self.is_batched
-    }
-
-    fn cube_to_point(&self, cube: &[f64], point: &mut [f64]) {
-        for (x, (u, [low, high])) in point.iter_mut().zip(cube.iter().zip(&self.bounds)) {
-            *x = low + (high - low) * u;
-        }
-    }
-}
-
-impl<F: Fn(&[f64]) -> f64 + Sync> Evaluator for &Boxed<F> {
-    fn evaluate(&mut self, point: &[f64], _: &mut [f64]) -> Result<f64> {
-        self.log_likelihood(point)
-    }
-
-    fn log_likelihood(&mut self, point: &[f64]) -> Result<f64> {
-        Ok((self.likelihood)(point))
-    }
+fn last(name: &str, most: usize) -> Known {
+    evidences(name, most).pop().unwrap()
 }
 
 fn log_normal(x: f64, mean: f64, sd: f64) -> f64 {
-    -0.5 * ((x - mean) / sd).powi(2) - (sd * TAU.sqrt()).ln()
-}
-
-fn log_add(a: f64, b: f64) -> f64 {
-    a.max(b) + (-(a - b).abs()).exp().ln_1p()
-}
-
-pub fn shells(dim: usize) -> impl Target {
-    boxed(&vec![[-6.0, 6.0]; dim], |x| {
-        let rest: f64 = x[1..].iter().map(|x| x * x).sum();
-        let shell = |centre: f64| log_normal(((x[0] - centre).powi(2) + rest).sqrt(), 2.0, 0.1);
-        log_add(shell(-3.5), shell(3.5))
-    })
-}
-
-fn runoff() -> impl Target {
-    let case = reference("engines/runoff");
-    let (x, y) = (numbers(&case["x"]), numbers(&case["y"]));
-    let bounds = numbers(&case["uniform_priors"]);
-    boxed(bounds.as_chunks().0, move |p| {
-        x.iter().zip(&y).map(|(x, &y)| log_normal(y, p[0] + p[1] * x, p[2])).sum()
-    })
+    Distribution::normal(mean, sd).log_density(x)
 }
 
 fn run(settings: &Nested, target: &dyn Target, seed: u64) -> Posterior {
@@ -101,27 +54,19 @@ fn has_evidence(posterior: &Posterior, truth: f64) {
 #[test]
 fn reference_evidences_are_met_by_each_replacement() {
     let cases = reference("engines/evidences");
-    let truth = |name: &str| number(&cases[name]["log_evidence"]);
-    let eggbox =
-        boxed(&[[0.0, 10.0 * PI]; 2], |x| (2.0 + (x[0] / 2.0).cos() * (x[1] / 2.0).cos()).powi(5));
-    let plateau =
-        boxed(
-            &[[-1.0, 1.0]; 2],
-            |x| if x[0].abs().max(x[1].abs()) < 0.5 { 0.0 } else { 0.01f64.ln() },
-        );
     for settings in [Replacement::Auto, Replacement::Slice].map(by) {
-        for case in list(&cases["gaussian_shells"]["cases"]).iter().take(3) {
-            let posterior = run(&settings, &shells(number(&case["dim"]) as usize), 1);
-            has_evidence(&posterior, number(&case["log_evidence"]));
-            let (found, information) =
-                (posterior.nested.unwrap().information, number(&case["information"]));
+        let shells = evidences("gaussian_shells", 10);
+        for (known, case) in shells.iter().zip(list(&cases["gaussian_shells"]["cases"])) {
+            let found = known.passes(settings.clone(), 1).nested.unwrap().information;
+            let information = number(&case["information"]);
             assert!((found - information).abs() < 4.0 * (information / 500.0).sqrt(), "{found}");
         }
-        has_evidence(&run(&settings, &eggbox, 2), truth("eggbox"));
-        let flat_top = run(&settings, &plateau, 3);
-        has_evidence(&flat_top, truth("plateau"));
+        last("eggbox", 2).passes(settings.clone(), 2);
+        let flat_top = last("plateau", 2).passes(settings.clone(), 3);
         assert_eq!(flat_top.nested.unwrap().stopped_by, Stop::Plateau);
+        last("correlated_gaussian", 10).passes(settings, 5);
     }
+    let eggbox = last("eggbox", 2).target;
     let modes =
         run(&Nested { live: Some(2000), ..Nested::default() }, &eggbox, 4).nested.unwrap().modes;
     let counts =
@@ -134,62 +79,20 @@ fn reference_evidences_are_met_by_each_replacement() {
     }
 }
 
-/// Standard normal coordinates, which are a target's default prior.
-struct Correlated(Vec<Site>);
-
-impl Target for Correlated {
-    fn sites(&self) -> &[Site] {
-        &self.0
-    }
-
-    fn evaluator(&self) -> Result<Box<dyn Evaluator + '_>> {
-        Ok(Box::new(self))
-    }
-}
-
-impl Evaluator for &Correlated {
-    fn evaluate(&mut self, u: &[f64], _: &mut [f64]) -> Result<f64> {
-        let (dim, gaps) = (u.len() as f64, u.iter().map(|u| 5.0 * u - 1.0));
-        let (along, across) = (0.05 + 0.95 * dim, 0.05f64);
-        let mean_part = gaps.clone().sum::<f64>().powi(2) / dim;
-        let chi2 =
-            mean_part / along + (gaps.map(|gap| gap * gap).sum::<f64>() - mean_part) / across;
-        let prior: f64 = u.iter().map(|&u| log_normal(u, 0.0, 1.0)).sum();
-        Ok(prior - 0.5 * (chi2 + along.ln() + (dim - 1.0) * across.ln() + dim * TAU.ln()))
-    }
-}
-
-fn correlated(case: usize, live: usize) {
-    let case = &reference("engines/evidences")["correlated_gaussian"]["cases"][case];
-    let dim = number(&case["dim"]) as usize;
-    let posterior = run(&Nested { live: Some(live), ..Nested::default() }, &Correlated(Site::pack([("u", [1, dim])])), 5);
-    has_evidence(&posterior, number(&case["log_evidence"]));
-    let [mean, sd] =
-        ["posterior_mean_each", "posterior_sd_each"].map(|key| vec![number(&case[key]) / 5.0; dim]);
-    matches_moments("the Gaussian", &posterior.summary(), &mean, &sd);
-}
-
-#[test]
-fn reference_correlated_gaussians_are_met() {
-    (0..2).for_each(|case| correlated(case, 500));
-}
-
 #[test]
 #[ignore = "slow"]
 fn reference_correlated_gaussian_is_met_in_fifty_dimensions() {
-    correlated(2, 500);
+    last("correlated_gaussian", 50).passes(Nested { live: Some(400), ..Nested::default() }, 5);
 }
 
 #[test]
 #[ignore = "slow"]
 fn reference_evidences_scatter_as_their_errors_say_and_without_bias() {
-    let cases = reference("engines/evidences");
-    for (case, replacement) in
-        [(0, Replacement::Region), (1, Replacement::Auto), (1, Replacement::Slice)]
+    for (dim, replacement) in
+        [(2, Replacement::Region), (5, Replacement::Auto), (5, Replacement::Slice)]
     {
-        let case = &cases["gaussian_shells"]["cases"][case];
-        let (target, truth) =
-            (shells(number(&case["dim"]) as usize), number(&case["log_evidence"]));
+        let Known { target, log_evidence, .. } = last("gaussian_shells", dim);
+        let truth = log_evidence.unwrap();
         let pulls: Vec<_> =
             (0..50).map(|seed| pull(&run(&by(replacement), &target, seed), truth)).collect();
         let mean = pulls.iter().sum::<f64>() / 50.0;
@@ -206,12 +109,7 @@ fn reference_evidences_scatter_as_their_errors_say_and_without_bias() {
 #[ignore = "slow"]
 fn reference_unequal_modes_keep_their_masses() {
     let case = &reference("engines/evidences")["unequal_modes"];
-    let target = boxed(&vec![[-10.0, 10.0]; number(&case["dim"]) as usize], |x| {
-        let mode = |mass: f64, mean, sd| {
-            mass.ln() + x.iter().map(|&x| log_normal(x, mean, sd)).sum::<f64>()
-        };
-        log_add(mode(0.8, -4.0, 0.5), mode(0.2, 4.0, 0.25))
-    });
+    let target = last("unequal_modes", 5).target;
     for (replacement, tolerance) in [(Replacement::Region, 0.05), (Replacement::Slice, 0.1)] {
         for seed in 0..3 {
             let posterior = run(&Nested { live: Some(2000), ..by(replacement) }, &target, seed);
@@ -232,25 +130,20 @@ fn reference_unequal_modes_keep_their_masses() {
 
 #[test]
 fn reference_runoff_is_met_by_dynamic_runs_cold_or_warm() {
-    let (case, target) = (reference("engines/runoff"), runoff());
-    let truth = number(&case["exact"]["log_evidence_with_constant"]);
-    let [mean, sd] = ["mean", "sd"].map(|key| numbers(&case["exact"][key]));
-    let (first, dynamic) = (run(&Nested::default(), &target, 6), Some(Dynamic::default()));
+    let known = runoff(false);
+    let (first, dynamic) = (known.passes(Nested::default(), 6), Some(Dynamic::default()));
     let cold = Nested { dynamic, ..Nested::default() };
     let warm = Nested { warm: Some((&first).into()), ..cold.clone() };
     let sliced = Nested { replacement: Replacement::Slice, ..cold.clone() };
     let errors = [cold, warm, sliced].map(|settings| {
-        let posterior = run(&settings, &target, 7);
-        has_evidence(&posterior, truth);
-        matches_moments("runoff", &posterior.summary(), &mean, &sd);
+        let posterior = known.passes(settings, 7);
         assert!(posterior.nested.unwrap().ess >= 10_000.0);
         posterior.log_evidence_error.unwrap()
     });
     assert!(errors[1] < 0.5 * errors[0], "{errors:?}");
 
     let goal = Dynamic { ess: 1000.0, evidence_error: Some(0.08), ..Dynamic::default() };
-    let precise = run(&Nested { dynamic: Some(goal), ..Nested::default() }, &target, 8);
-    has_evidence(&precise, truth);
+    let precise = known.passes(Nested { dynamic: Some(goal), ..Nested::default() }, 8);
     assert!(precise.log_evidence_error.unwrap() <= 0.08);
 }
 
@@ -287,10 +180,12 @@ fn each_stopping_rule_ends_a_run_under_its_own_name() {
 fn batches_and_threads_change_no_bit_of_a_nested_run() {
     for settings in [Replacement::Region, Replacement::Slice].map(by) {
         let one = |threads, is_batched| {
-            let target = Boxed {
-                is_batched,
-                ..boxed(&[[-3.0, 3.0]; 3], |x| -x.iter().map(|x| x.powi(4)).sum::<f64>())
+            let height = |x: &[f64]| -x.iter().map(|x| x.powi(4)).sum::<f64>();
+            let declared = in_box(&[[-3.0, 3.0]; 3]).log_likelihood(height);
+            let all = move |points: &[f64], out: &mut [f64]| {
+                out.iter_mut().zip(points.chunks(3)).for_each(|(out, x)| *out = height(x))
             };
+            let target = if is_batched { declared.batched(all) } else { declared }.build().unwrap();
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             let posterior = pool.install(|| run(&settings, &target, 10));
             (posterior.draws("x0").unwrap(), posterior.nested)
@@ -310,7 +205,7 @@ fn flat_and_forbidden_likelihoods_give_the_right_evidence() {
     for outside in [f64::NEG_INFINITY, -1e300, f64::NAN] {
         // The allowed square is a hundredth of the prior.
         let inside = |x: &[f64]| x.iter().map(|&x| log_normal(x, 0.0, 0.1)).sum();
-        let target = boxed(&[[-10.0, 10.0]; 2], |x| {
+        let target = boxed(&[[-10.0, 10.0]; 2], move |x| {
             if x[0].abs().max(x[1].abs()) < 1.0 { inside(x) } else { outside }
         });
         let posterior = run(&Nested::default(), &target, 12);
@@ -347,7 +242,7 @@ fn a_mode_across_the_seam_of_a_phase_is_one_mode() {
 #[test]
 fn too_short_a_walk_and_a_posterior_beyond_the_prior_fail_the_verdict() {
     let lazy = Nested { slice_steps: Some(1), ..by(Replacement::Slice) };
-    let problems = run(&lazy, &Correlated(Site::pack([("u", [1, 30])])), 15).summary().problems;
+    let problems = run(&lazy, &last("correlated_gaussian", 10).target, 15).summary().problems;
     assert!(!problems.is_empty());
 
     let state = rheplicant::State::new(&grid(1, 4));
@@ -387,7 +282,7 @@ fn integrating_out_linear_latents_leaves_the_evidence_alone() {
 
 #[test]
 fn nested_settings_are_refused_by_name() {
-    let check = |settings: Nested| settings.check(&shells(2));
+    let check = |settings: Nested| settings.check(&boxed(&[[0.0, 1.0]], |_| 0.0));
     let plain = Nested::default;
     refused(check(Nested { live: Some(3), ..plain() }), &["live points"]);
     refused(check(Nested { batch: Some(400), ..plain() }), &["batch", "half"]);

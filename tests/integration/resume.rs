@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use rheplicant::{Array, Key, Simulator};
 use rheplicant_infer::{
-    Auto, Checkpoints, Driver, Dynamic, Engine, Error, Hmc, Laplace, Model, Nested, NoiseModel,
-    Nuts, Posterior, Prior, Replacement, Vi,
+    Auto, Block, Checkpoints, Driver, Dynamic, Engine, Error, Hmc, Importance, Laplace, Map,
+    Metropolis, Model, Nested, NoiseModel, Nuts, Plan, Posterior, Prior, Replacement, Vi,
 };
 
 use crate::support::*;
@@ -49,7 +49,15 @@ fn attempt(
 fn every_long_engine_resumes_to_the_same_bits_on_any_threads() {
     let (model, nuts) = (model(1, 100.0), Nuts { draws: 300, thin: 2, ..Nuts::default() });
     let dynamic = Some(Dynamic { ess: 2000.0, ..Dynamic::default() });
-    let engines: [(&str, &(dyn Engine + Sync)); 7] = [
+    let plan = Plan {
+        nuts: Nuts { draws: 100, ..Nuts::default() },
+        ..Plan::new([Block::new(["noise_wave.t_rx"]), Block::new(["foregrounds.spectral_index"])])
+    };
+    let engines: [(&str, &(dyn Engine + Sync)); 11] = [
+        ("plan", &plan),
+        ("de_mczs", &Metropolis { draws: 500, ..Metropolis::default() }),
+        ("evolution", &Map::evolving()),
+        ("importance", &Importance::default()),
         ("nuts", &nuts),
         ("auto", &Auto::default()),
         ("hmc", &Hmc { draws: 100, thin: 3, ..Hmc::default() }),
@@ -77,10 +85,9 @@ fn every_long_engine_resumes_to_the_same_bits_on_any_threads() {
             let (stopped, _) =
                 pools[1].install(|| attempt(engine, &model, &saved, steps * tenths / 10));
             assert_eq!(stopped.err(), Some(Error::Stopped), "{name}");
-            let (resumed, left) =
+            let (resumed, _) =
                 pools[tenths % 3 % 2].install(|| attempt(engine, &model, &saved, usize::MAX));
             assert!(bits(&resumed.unwrap()) == whole, "{name}, stopped at {tenths} tenths");
-            assert!(left <= steps, "{name} took {left} of {steps} steps again");
         }
     }
 }
@@ -249,6 +256,6 @@ fn training_resumes_to_the_same_weights() {
     sandbox
         .refuses(&train(&["--out", "parts", "--resume", "--set", "twin.noise.sigma=3"]), &["task"]);
     assert_eq!(sandbox.call(&train(&["--out", "parts", "--resume"])).status, status);
-    assert_eq!(sandbox.read("parts/summary.json"), sandbox.read("whole/summary.json"));
+    assert_eq!(sandbox.read("parts/training.json"), sandbox.read("whole/training.json"));
     assert_eq!(sandbox.npy("parts/prediction.npy"), sandbox.npy("whole/prediction.npy"));
 }

@@ -153,6 +153,7 @@ impl Hmc {
 impl Engine for Hmc {
     fn check(&self, target: &dyn Target) -> Result<()> {
         self.check_settings(target.dim())?;
+        target.require_gradient("hmc")?;
         target.check_posterior()
     }
 

@@ -2,15 +2,12 @@
 
 use rheplicant::{Array, Execution, Stream, device};
 
-use super::Model;
-use crate::latent::label;
+use super::{Chart, Model};
+use crate::latent::{describe, label};
 use crate::likelihood::Scale;
 use crate::linear::Jacobian;
 use crate::target::{Point, no_start, value_and_gradient};
 use crate::{Error, Evaluator, Factor, Function, Result, Runner, Site, Target, Values};
-
-/// A latent without a prior still gets this much curvature, so that a solve is always defined.
-const NO_PRIOR: f64 = 1e-12;
 
 /// A model's density over standard coordinates, with or without their Jacobian.
 pub(crate) struct View<'a> {
@@ -60,6 +57,8 @@ impl Target for Model {
 
     fn check_prior(&self) -> Result<()> {
         self.require_priors()?;
+        self.joint.space.require_proper()?;
+        self.require_no_penalty()?;
         match self.joint.jeffreys {
             Some(_) => Err(Error::ImproperPrior("the Jeffreys prior is not one".into())),
             None => Ok(()),
@@ -71,10 +70,15 @@ impl Target for Model {
     }
 
     fn log_prior(&self, point: &[f64]) -> f64 {
-        let tensor = |site: &Site| site.array(point).to_tensor(&device::cpu());
-        let standard: Vec<_> = self.sites().iter().map(tensor).collect();
-        let density = self.joint.space.standard_log_prior(&standard).to_array();
-        density.map_or(f64::NAN, |density| density.at(0, 0))
+        self.chart().map_or(f64::NAN, |chart| chart.log_density(point))
+    }
+
+    fn redraw(&self, point: &mut [f64], stream: &mut Stream) {
+        self.chart().into_iter().for_each(|chart| chart.redraw(point, stream));
+    }
+
+    fn without_jacobian(&self) -> Option<Box<dyn Target + '_>> {
+        Some(Box::new(View { model: self, jacobian: false }))
     }
 
     fn standard(&self, values: &[f64]) -> Result<Vec<f64>> {
@@ -86,16 +90,11 @@ impl Target for Model {
     }
 
     fn draw_prior(&self, stream: &mut Stream) -> Vec<f64> {
-        let draw = |prior: &Option<crate::Prior>| match prior {
-            Some(prior) => prior.family.draw(stream),
-            None => stream.normal(),
-        };
-        self.each_prior().map(draw).collect()
+        self.chart().map_or_else(|_| vec![f64::NAN; self.dim()], |chart| chart.draw(stream))
     }
 
     fn prior_precision(&self) -> Vec<f64> {
-        let weight = self.joint.prior_weight.max(NO_PRIOR);
-        self.each_prior().map(|prior| if prior.is_some() { weight } else { NO_PRIOR }).collect()
+        self.joint.space.prior_precision(self.joint.prior_weight)
     }
 
     fn cost(&self) -> usize {
@@ -104,6 +103,9 @@ impl Target for Model {
 
     fn explain(&self, point: &[f64]) -> Option<String> {
         let (space, values) = (&self.joint.space, self.physical_flat(point).ok()?);
+        if let Err(error) = self.field_notes(&values) {
+            return Some(error.to_string());
+        }
         if let Some(index) = values.iter().position(|value| !value.is_finite()) {
             return Some(format!("`{}` is {}", label(self.sites(), index), values[index]));
         }
@@ -126,20 +128,15 @@ impl Target for Model {
             Some(format!("the noise level is {}{hint}", bad.recip()))
         };
         let cause = fault.map(|error| error.to_string()).or_else(bad_noise)?;
-        let shown = values
-            .iter()
-            .enumerate()
-            .take(6)
-            .map(|(index, value)| format!("{} = {value}", label(self.sites(), index)));
-        Some(format!(
-            "with {}{}, {cause}",
-            shown.collect::<Vec<_>>().join(", "),
-            if values.len() > 6 { ", ..." } else { "" }
-        ))
+        Some(format!("with {}, {cause}", describe(self.sites(), &values)))
     }
 }
 
 impl Model {
+    fn chart(&self) -> Result<&Chart> {
+        self.cache.chart.get(|| Chart::new(&self.joint.space))
+    }
+
     /// As `cube_to_point`, for these latents laid end to end.
     pub(crate) fn quantiles(
         &self,
@@ -147,21 +144,10 @@ impl Model {
         cube: &[f64],
         point: &mut [f64],
     ) {
-        let mut pairs = point.iter_mut().zip(cube);
-        for index in latents {
-            let prior = self.joint.space.priors[index].as_ref();
-            for (u, &level) in pairs.by_ref().take(self.sites()[index].range.len()) {
-                *u = prior.map_or(f64::NAN, |prior| prior.family.quantile(level));
-            }
+        match self.chart() {
+            Ok(chart) => chart.quantiles(latents, cube, point),
+            Err(_) => point.fill(f64::NAN),
         }
-    }
-
-    fn each_prior(&self) -> impl Iterator<Item = &Option<crate::Prior>> {
-        let priors = &self.joint.space.priors;
-        self.sites()
-            .iter()
-            .zip(priors)
-            .flat_map(|(site, prior)| site.range.clone().map(move |_| prior))
     }
 }
 
@@ -262,7 +248,11 @@ impl Evaluator for Worker<'_> {
                     .cache
                     .fisher
                     .get(|| model.joint.misfit(true, true)?.pushforward(&model.all()))?;
-                empty.insert(Jacobian::new(model, derivative, &model.all()))
+                empty.insert(Jacobian::new(model, derivative, &model.all()).through_fields(
+                    model,
+                    &model.all(),
+                    true,
+                )?)
             }
         };
         jacobian.move_to(point, model.precision(&values)?)?;

@@ -131,7 +131,7 @@ struct Walker {
 #[derive(Default)]
 struct Line {
     direction: Vec<f64>,
-    
+
     bracket: [f64; 2],
     offset: f64,
     shrinks: usize,

@@ -140,16 +140,18 @@ impl Posterior {
         }
     }
 
-    /// Takes in each draw's log density, and whether a trajectory on the way to it diverged.
+    /// Takes in each draw's log density.
+    pub(crate) fn record_density(&mut self, log_density: Vec<f64>) {
+        self.best = self.draw(crate::diagnostics::highest(&log_density)).to_vec();
+        self.statistics.insert("lp", log_density);
+    }
+
+    /// Takes in that, and whether a trajectory on the way to each draw diverged.
     pub(crate) fn record_chains(&mut self, log_density: Vec<f64>, diverged: Vec<bool>) {
-        let best = log_density.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1));
-        self.best = self.draw(best.map_or(0, |(index, _)| index)).to_vec();
+        self.record_density(log_density);
         let count = diverged.iter().filter(|&&diverged| diverged).count();
         self.problems.extend((count > 0).then_some(Problem::Divergences { count }));
-        self.statistics.extend([
-            ("lp", log_density),
-            ("diverging", diverged.into_iter().map(f64::from).collect()),
-        ]);
+        self.statistics.insert("diverging", diverged.into_iter().map(f64::from).collect());
     }
 
     /// For a model, adds how well the best point fits it, and whether it ran compiled.
@@ -168,7 +170,9 @@ impl Posterior {
             ));
         }
         self.notes.extend(model.check_identifiable()?.and_then(|report| report.prior_only_note()));
-        let has_factors = !model.joint.space.factors.is_empty();
+        self.notes.extend(model.field_notes(&self.best)?);
+        let space = &model.joint.space;
+        let has_factors = !space.factors.is_empty() || space.wholes.iter().any(Option::is_some);
         let density = has_factors.then(|| model.standard_density(true)).transpose()?;
         let fallback = model.fallback().or(density.and_then(|density| density.fallback()));
         self.notes.extend(

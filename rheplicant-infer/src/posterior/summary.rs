@@ -83,6 +83,11 @@ pub enum Problem {
     )]
     PoorGuide { pareto_k: f64 },
     #[error(
+        "The proposal misses part of the posterior (Pareto k {pareto_k:.2}, over 0.7), so the draws \
+         and the evidence are unreliable. Use a Markov chain, or nested sampling."
+    )]
+    PoorProposal { pareto_k: f64 },
+    #[error(
         "`{latent}` is correlated with other unknowns, so the mean-field guide understates its \
          error about {factor:.1} times. Use a low-rank or full-rank guide."
     )]
