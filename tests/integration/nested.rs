@@ -11,7 +11,7 @@ use crate::support::*;
 /// The latents `x0`, `x1` and so on, uniform within `bounds`.
 fn in_box(bounds: &[[f64; 2]]) -> CustomBuilder<'static> {
     let add = |declared: CustomBuilder<'static>, (at, &[low, high]): (usize, &[f64; 2])| {
-        declared.latent(&format!("x{at}"), Prior::uniform(low, high))
+        declared.latent(format!("x{at}"), Prior::uniform(low, high))
     };
     bounds.iter().enumerate().fold(Custom::builder(), add)
 }
