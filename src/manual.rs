@@ -16,6 +16,8 @@ pages! {
     operators: "../docs/operators.md",
     engines: "../docs/engines.md",
     samplers: "../docs/samplers.md",
+    evidence: "../docs/evidence.md",
+    long_runs: "../docs/long-runs.md",
     modules: "../docs/modules.md",
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",

@@ -136,6 +136,8 @@ pub enum Error {
     Checkpoint { path: String, reason: String },
     #[error("a state cannot be saved or sent: {0}")]
     Encoding(String),
+    #[error("cannot read the posterior in {path}: {reason}")]
+    Read { path: String, reason: String },
     #[error("cannot write {path}: {reason}")]
     Write { path: String, reason: String },
 }

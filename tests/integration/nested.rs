@@ -315,6 +315,18 @@ fn compare_tabulates_bayes_factors_of_runs_on_the_same_data_only() {
     assert_eq!(rows[1]["log_bayes_factor_error"], with["log_evidence_error"]);
     assert!(sandbox.call(&["compare", "with", "without"]).stdout.contains(&format!("{gap:.3}")));
 
+    let warm = fit(
+        "edges.toml",
+        "warm",
+        &[&data[..], &["--set", "fit.nested.warm='with/posterior.nc'"]].concat(),
+    );
+    let [errors, evidences] = ["log_evidence_error", "log_evidence"]
+        .map(|key| [&with, &warm].map(|run| number(&run[key])));
+    assert!(
+        errors[1] < 0.7 * errors[0]
+            && (evidences[0] - evidences[1]).abs() < 3.5 * errors[0].hypot(errors[1])
+    );
+
     fit("plain.toml", "other", &[]);
     sandbox.refuses(&["compare", "with", "other"], &["different data", "--data"]);
     sandbox.call(&["run", "edges.toml", "--engine", "map", "--out", "peak"]);

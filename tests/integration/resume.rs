@@ -259,3 +259,40 @@ fn training_resumes_to_the_same_weights() {
     assert_eq!(sandbox.read("parts/training.json"), sandbox.read("whole/training.json"));
     assert_eq!(sandbox.npy("parts/prediction.npy"), sandbox.npy("whole/prediction.npy"));
 }
+
+#[test]
+fn a_saved_posterior_reloads_with_its_axes_and_its_verdict() {
+    let matrix = rheplicant_infer::Latent::new(Prior::normal(0.0, 1.0)).shape([2, 3]);
+    let target = rheplicant_infer::Custom::builder()
+        .latent("z/last", Prior::uniform(0.0, 1.0))
+        .latent("a matrix", matrix)
+        .with_gradient(|x, gradient| {
+            gradient.fill(1.0);
+            x.iter().sum()
+        })
+        .build()
+        .unwrap();
+    let cut = Nested { stop: vec![rheplicant_infer::Stop::Iterations(5)], ..Nested::default() };
+    let engines: [&dyn Engine; 3] =
+        [&Nuts { chains: 9, draws: 5, ..Nuts::default() }, &cut, &Map::default()];
+    let (folder, mut stream) = (tempfile::tempdir().unwrap(), Key::new(5).stream());
+    let path = folder.path().join("posterior.nc");
+    for engine in engines {
+        let saved = engine.fit(&target, &Key::new(1).into()).unwrap();
+        saved.write_netcdf(&path).unwrap();
+        let read = Posterior::read_netcdf(&path).unwrap();
+        assert_eq!(
+            (read.sites(), read.shape(), bits(&read).0),
+            (saved.sites(), saved.shape(), bits(&saved).0)
+        );
+        assert_eq!(
+            (read.log_evidence, read.statistic("diverging")),
+            (saved.log_evidence, saved.statistic("diverging"))
+        );
+        assert_eq!(read.summary().to_string(), saved.summary().to_string());
+    }
+    let bytes = std::fs::read(&path).unwrap();
+    std::fs::write(&path, &bytes[..(stream.uniform() * 0.5 * bytes.len() as f64) as usize])
+        .unwrap();
+    refused(Posterior::read_netcdf(&path), &["cannot read", "posterior.nc"]);
+}

@@ -14,9 +14,10 @@ pub struct BatchDensity(Runner);
 impl BatchDensity {
     /// `points` has a row for each point, in [standard coordinates](Model::to_standard). Returns
     /// the log density of those coordinates as one column, and its gradient in the shape of `points`.
+    /// The densities come back to the host in the same trip, and the gradients stay on the device.
     pub fn evaluate(&mut self, points: &Batch) -> Result<[Batch; 2]> {
-        let outputs = self.0.map(std::slice::from_ref(points))?;
-        Ok(outputs.try_into().expect("there is a value and a gradient"))
+        let (mut outputs, values) = self.0.map_and_read(std::slice::from_ref(points), 0)?;
+        Ok([values.into(), outputs.swap_remove(1)])
     }
 }
 

@@ -199,7 +199,12 @@ impl Nested {
     fn warm(&self, whole: &dyn Target, sampled: &dyn Target) -> Result<Option<Warm>> {
         let Some(WarmStart { sites, draws }) = &self.warm else { return Ok(None) };
         let (name, [count, width]) = ("the posterior of a warm start", draws.shape());
-        require(sites == whole.sites(), name, "of other latents", "of the same latents")?;
+        require(
+            sites == whole.sites(),
+            name,
+            "of other latents",
+            "of the same latents, in the same order",
+        )?;
         let is_sampled = |site: &&Site| sampled.sites().iter().any(|own| own.name == site.name);
         let kept: Vec<_> =
             sites.iter().filter(is_sampled).flat_map(|site| site.range.clone()).collect();

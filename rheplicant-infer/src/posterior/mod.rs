@@ -1,6 +1,7 @@
 //! The one result of every engine.
 
 mod netcdf;
+mod reload;
 mod summary;
 mod table;
 mod weighted;

@@ -24,6 +24,7 @@ impl Posterior {
         let group = file.create_group("posterior")?;
         group.set_attr_string("inference_library", "rheplicant")?;
         group.set_attr_string("engine", &self.engine)?;
+        self.write_record(&group)?;
         let [chain, draw] = self.axes(&group)?;
         self.latents(&group, &[&chain, &draw], |site| self.site_draws(site))?;
         if !self.statistics.is_empty() {
@@ -72,7 +73,7 @@ impl Posterior {
         values: impl Fn(&Site) -> Array,
     ) -> rust_hdf5::Result<()> {
         for site in &self.sites {
-            let (label, mut own) = (site.name.replace('/', "\u{2215}"), Vec::new());
+            let (label, mut own) = (variable_name(site), Vec::new());
             for (index, len) in site.dims().into_iter().enumerate() {
                 let mut name = format!("{label}_dim_{index}");
                 while self.sites.iter().any(|site| site.name == name) {
@@ -90,6 +91,10 @@ impl Posterior {
         let [chains, draws] = self.shape();
         Ok([Axis::new(group, "chain", chains)?, Axis::new(group, "draw", draws)?])
     }
+}
+
+pub(super) fn variable_name(site: &Site) -> String {
+    site.name.replace('/', "\u{2215}")
 }
 
 /// A NetCDF dimension. Every axis of every variable needs one.

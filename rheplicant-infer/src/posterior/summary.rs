@@ -127,6 +127,8 @@ pub enum Problem {
          resolve it. Widen that prior."
     )]
     BeyondPrior { latent: String },
+    #[error("{0}")]
+    Saved(String),
 }
 
 /// A posterior in numbers. It prints as a table.

@@ -18,6 +18,13 @@ pub struct Weighted {
     pub ess: f64,
 }
 
+impl Weighted {
+    pub(super) fn new(points: Array, weights: Vec<f64>) -> Self {
+        let ess = weights.iter().map(|weight| weight * weight).sum::<f64>().recip();
+        Self { points, weights, ess }
+    }
+}
+
 impl Posterior {
     /// `draws` draws of equal weight from the rows of `points`, by systematic resampling, shuffled.
     /// The weights need not be normalised, and minus infinity or NaN gives a point none.
@@ -54,9 +61,9 @@ impl Posterior {
             chosen.swap(last, (stream.uniform() * (last + 1) as f64) as usize);
         }
         let values = chosen.iter().flat_map(|&row| points.row_values(row)).copied().collect();
-        let ess = weights.iter().map(|weight| weight * weight).sum::<f64>().recip();
+
         let best = points.row_values(heaviest).to_vec();
-        let weighted = Some(Weighted { points, weights, ess });
+        let weighted = Some(Weighted::new(points, weights));
         Ok(Self { best, weighted, ..Self::independent(engine, sites, 1, values) })
     }
 }
