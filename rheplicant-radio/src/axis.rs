@@ -29,7 +29,7 @@ pub(crate) fn cadence(time: &[f64]) -> Result<f64> {
 }
 
 /// `ln(freq / ref_freq)` for each channel.
-pub(crate) fn log_ratios(state: &State, ref_freq: f64) -> Result<Vec<f64>> {
+pub fn log_ratios(state: &State, ref_freq: f64) -> Result<Vec<f64>> {
     Error::require_positive("ref_freq", ref_freq)?;
     let log =
         |&freq: &f64| Ok((Error::require_positive("a channel's frequency", freq)? / ref_freq).ln());

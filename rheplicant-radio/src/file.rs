@@ -17,17 +17,19 @@ pub enum FileError {
 }
 
 impl FileError {
-    pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
+    /// A problem with the whole file.
+    pub fn file(path: &Path, problem: impl Display) -> Self {
         Self::File { path: path.into(), problem: problem.to_string() }
     }
 
-    pub(crate) fn line(path: &Path, line: usize, problem: impl Display) -> Self {
+    /// A problem on a line, counted from 1.
+    pub fn line(path: &Path, line: usize, problem: impl Display) -> Self {
         Self::Line { path: path.into(), line, problem: problem.to_string() }
     }
 }
 
 /// The size of a regular file. Opening anything else, such as a pipe, could wait for ever.
-pub(crate) fn size(path: &Path) -> Result<u64, FileError> {
+pub fn size(path: &Path) -> Result<u64, FileError> {
     match std::fs::metadata(path) {
         Ok(metadata) if metadata.is_file() => Ok(metadata.len()),
         Ok(_) => Err(unreadable(path, "it is not a regular file")),

@@ -3,14 +3,14 @@
 use std::ops::{Add, Mul};
 
 /// A target that the known points do not reach.
-pub(crate) struct Outside {
+pub struct Outside {
     pub target: f64,
     pub overshoot: f64,
 }
 
 /// `value(i)`, known at `known[i]`, at each of `targets`. `known` rises strictly and is not empty.
 /// A target that misses an end by no more than rounding takes the value there.
-pub(crate) fn interpolate<T: Add<Output = T> + Mul<f64, Output = T>>(
+pub fn interpolate<T: Add<Output = T> + Mul<f64, Output = T>>(
     known: &[f64],
     value: impl Fn(usize) -> T,
     targets: &[f64],

@@ -77,3 +77,6 @@ pub use tone::CwTone;
 pub use touchstone::{NoisePoint, Touchstone};
 pub use two_port::{Coax, TwoPort};
 pub use uniform::{PointSources, UniformSky};
+// For `rheplicant-sky`.
+#[doc(hidden)]
+pub use {axis::log_ratios, file::size as file_size, interpolate::interpolate};

@@ -16,7 +16,7 @@ const LONGEST: usize = 16;
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A Touchstone, RHINO, table, .npy, weights, experiment or result file, or a folder of them
+    /// A Touchstone, RHINO, HEALPix, CST, table, .npy, weights, experiment or result file, or a folder of them
     path: PathBuf,
     /// Print JSON, with every value of a sweep
     #[arg(long)]
@@ -47,6 +47,8 @@ impl Inspect {
             Kind::Array => data::facts::array(path)?,
             Kind::Table => data::facts::table(path)?,
             Kind::Weights => data::facts::weights(path)?,
+            Kind::Maps => data::sphere::maps(path)?,
+            Kind::FarField => data::sphere::far_field(path)?,
             Kind::Json => data::facts::result(path)?,
             Kind::Experiment => experiment(path)?,
             Kind::Report => json!({ "notices": ["open it in a browser"] }),

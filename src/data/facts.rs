@@ -15,7 +15,7 @@ use crate::failure::{Failure, Result};
 const MAX_BYTES: u64 = 256 << 20;
 
 /// The least, greatest and mean of the finite values, and how many others there are.
-fn extent(values: &[f64]) -> Value {
+pub(super) fn extent(values: &[f64]) -> Value {
     type Tally = (usize, f64, f64, f64);
     const NONE: Tally = (0, f64::MAX, f64::MIN, 0.0);
     let join = |a: Tally, b: Tally| {

@@ -13,6 +13,8 @@ pub enum Kind {
     Hdf5,
     Weights,
     Touchstone,
+    Maps,
+    FarField,
     Json,
     Experiment,
     Report,
@@ -30,6 +32,7 @@ impl Kind {
         Ok(match (&start[..], suffix.as_bytes()) {
             ([0x93, b'N', b'U', b'M', b'P', b'Y', ..], _) => Self::Array,
             ([0x89, b'H', b'D', b'F', ..], _) => Self::Hdf5,
+            _ if start.starts_with(b"SIMPLE  =") => Self::Maps,
             ([b'P', b'K', 3, 4, ..] | [0x1f, 0x8b, ..], _) => {
                 let remedy = "unpack it, or export the sheet as CSV";
                 return Err(Failure::in_file(
@@ -39,12 +42,14 @@ impl Kind {
             }
             (_, b"npy") => Self::Array,
             (_, b"h5" | b"hdf5" | b"hd5f" | b"nc") => Self::Hdf5,
+            (_, b"fits" | b"fit") => Self::Maps,
             (_, b"bpk") => Self::Weights,
             (_, b"ts" | [b's', b'0'..=b'9', .., b'p']) => Self::Touchstone,
             (_, b"json") => Self::Json,
             (_, b"toml") => Self::Experiment,
             (_, b"html") => Self::Report,
             _ if String::from_utf8_lossy(&start).lines().any(is_touchstone) => Self::Touchstone,
+            _ if is_far_field(&start) => Self::FarField,
             _ => Self::Table,
         })
     }
@@ -55,6 +60,8 @@ impl Kind {
             Self::Hdf5 => "HDF5 file",
             Self::Weights => "file of weights",
             Self::Touchstone => "Touchstone sweep",
+            Self::Maps => "HEALPix FITS file",
+            Self::FarField => "CST far field",
             Self::Json => "JSON result",
             Self::Experiment => "experiment file",
             Self::Report => "HTML report",
@@ -67,6 +74,11 @@ impl Kind {
         let name = self.name();
         Failure::in_file(path, format!("this is the wrong kind of file ({name}); give {wanted}"))
     }
+}
+
+fn is_far_field(start: &[u8]) -> bool {
+    // Without its zero bytes, a header in UTF-16 reads as it does in UTF-8.
+    rheplicant_sky::FarField::is_export(&String::from_utf8_lossy(start).replace('\0', ""))
 }
 
 fn is_touchstone(line: &str) -> bool {

@@ -5,6 +5,7 @@ pub mod facts;
 mod kind;
 pub mod npy;
 mod rhino;
+pub mod sphere;
 mod survey;
 mod table;
 mod waterfall;

@@ -35,7 +35,7 @@ pub struct Item {
 
 impl Item {
     pub fn read(path: &Path) -> Result<Self> {
-        if let kind @ (Kind::Array | Kind::Hdf5 | Kind::Weights | Kind::Touchstone) =
+        if let kind @ (Kind::Array | Kind::Hdf5 | Kind::Weights | Kind::Touchstone | Kind::Maps) =
             Kind::of(path)?
         {
             return Err(kind.misplaced(path, "an experiment file, in TOML"));

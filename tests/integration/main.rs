@@ -35,6 +35,8 @@ mod reference_structure;
 mod reports;
 mod rhino;
 mod silent_errors;
+mod sky_beams;
+mod sky_maps;
 mod structure;
 mod support;
 mod tall_solves;

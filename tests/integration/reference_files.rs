@@ -10,11 +10,7 @@ use serde_json::Value;
 use crate::support::*;
 
 fn sample(case: &Value) -> PathBuf {
-    let folder = std::env::var_os("RHEPLICANT_REFERENCE");
-    folder
-        .map_or(root().join("tests/reference"), PathBuf::from)
-        .join("radio")
-        .join(text(&case["file"]))
+ reference_sample(&case["file"])
 }
 
 #[track_caller]

@@ -25,6 +25,12 @@ pub fn reference(name: &str) -> Value {
     read_json(&folder.join(format!("{name}.json")))
 }
 
+/// A sample file or folder, by the path that a reference case gives.
+pub fn reference_sample(name: &Value) -> PathBuf {
+    let folder = std::env::var_os("RHEPLICANT_REFERENCE");
+    folder.map_or(root().join("tests/reference"), PathBuf::from).join("radio").join(text(name))
+}
+
 pub fn read_json(path: &Path) -> Value {
     let text =
         std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));

@@ -1,0 +1,247 @@
+//! An antenna's power pattern over direction and frequency.
+
+mod cst;
+mod folder;
+mod forms;
+mod header;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cdshealpix::nested;
+use rayon::prelude::*;
+use rheplicant::{Array, Error, Result};
+use rheplicant_radio::{FileError, interpolate};
+
+pub use cst::FarField;
+pub use folder::beam_files;
+use forms::Form;
+pub(crate) use forms::LIGHT_SPEED;
+
+use crate::maps::{HealpixMaps, centres, checked_pixels, depth};
+
+/// A power pattern, in linear power and not normalised.
+///
+/// The boresight is at theta = 0. Phi = 0 points to rising elevation and phi = 90 degrees to rising
+/// azimuth, so at the zenith, with an azimuth of 0, phi = 0 points south.
+#[derive(Clone, Debug)]
+pub struct PowerPattern {
+    shape: Shape,
+    phi0_deg: f64,
+    is_clockwise: bool,
+    is_zero_outside: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Shape {
+    Form(Form),
+    /// Patterns at rising frequencies, or one pattern and no frequency.
+    Table(Vec<f64>, Arc<BTreeMap<usize, Sample>>),
+}
+
+#[derive(Debug)]
+enum Sample {
+    Grid(FarField),
+    Map(HealpixMaps),
+}
+
+impl PowerPattern {
+    /// `exp(-4 ln 2 theta^2 / w^2)`, whose full width at half power is
+    /// `w = fwhm_deg (freq / ref_freq)^-index`. An aperture of fixed size has an index of 1.
+    pub fn gaussian(fwhm_deg: f64, ref_freq: f64, index: f64) -> Result<Self> {
+        Form::gaussian(fwhm_deg, ref_freq, index).map(|form| Self::of(Shape::Form(form)))
+    }
+
+    /// A thin dipole along phi = 0, `length` metres from tip to tip, at `height` metres over an
+    /// endless, perfect ground plane.
+    pub fn dipole(length: f64, height: f64) -> Result<Self> {
+        Form::dipole(length, height).map(|form| Self::of(Shape::Form(form)))
+    }
+
+    /// CST exports with their frequencies, as [`beam_files`] lists them. Only the files on either
+    /// side of each frequency in `freq` are read, and the beam is known only between those.
+    pub fn cst(files: &[(f64, PathBuf)], freq: &[f64]) -> Result<Self, FileError> {
+        let place = files.first().and_then(|file| file.1.parent()).unwrap_or("".as_ref());
+        let known: Vec<_> = files.iter().map(|file| file.0).collect();
+        let steps = rising(&known).and_then(|()| brackets(&known, freq));
+        let needed = neighbours(&steps.map_err(|error| FileError::file(place, error))?);
+        let read = |&at: &usize| Ok((at, Sample::Grid(FarField::read(&files[at].1)?)));
+        let patterns: Vec<_> = needed.par_iter().map(read).collect();
+        let patterns = patterns.into_iter().collect::<Result<_, FileError>>()?;
+        Ok(Self::of(Shape::Table(known, Arc::new(patterns))))
+    }
+
+    /// One far field at every frequency.
+    pub fn achromatic(field: FarField) -> Self {
+        Self::of(Shape::Table(Vec::new(), Arc::new([(0, Sample::Grid(field))].into())))
+    }
+
+    /// Maps of linear power with the boresight at their north pole, one for each of the rising
+    /// frequencies. With no frequencies, one map serves them all.
+    pub fn healpix(maps: &[HealpixMaps], freq: &[f64]) -> Result<Self> {
+        let mut patterns = BTreeMap::new();
+        for maps in maps {
+            maps.require_whole()?;
+            depth(maps.nside(), "for a beam")?;
+            for map in 0..maps.labels().len() {
+                let values = maps.values().row_values(map);
+                // A band-limited beam rings a little below zero, but one in decibels is far below.
+                let peak = values.iter().copied().fold(0.0, f64::max);
+                if peak == 0.0 || values.iter().any(|&value| value < -0.01 * peak) {
+                    let expected = "linear power; convert decibels, and square a field";
+                    return Err(Error::setting("the beam", "negative or empty", expected));
+                }
+                patterns.insert(patterns.len(), Sample::Map(maps.select(&[map])?));
+            }
+        }
+        if patterns.len() != freq.len().max(1) {
+            let expected = format!("{} long, with a frequency for each map", patterns.len());
+            return Err(Error::shape("freq", format!("{} long", freq.len()), expected));
+        }
+        if !freq.is_empty() {
+            rising(freq)?;
+        }
+        Ok(Self::of(Shape::Table(freq.into(), Arc::new(patterns))))
+    }
+
+    fn of(shape: Shape) -> Self {
+        Self { shape, phi0_deg: 0.0, is_clockwise: false, is_zero_outside: false }
+    }
+
+    /// How the antenna is mounted: the model's own azimuth is `phi0_deg + phi`, or `phi0_deg - phi`
+    /// if it runs clockwise.
+    pub fn mounted(self, phi0_deg: f64, is_clockwise: bool) -> Self {
+        Self { phi0_deg, is_clockwise, ..self }
+    }
+
+    /// Takes the power to be zero where an export has no theta. Otherwise such a file is refused.
+    pub fn zero_outside(self) -> Self {
+        Self { is_zero_outside: true, ..self }
+    }
+
+    /// A map in ring order for each frequency. Tabulated beams are interpolated linearly in
+    /// frequency and in power, and never extrapolated.
+    pub fn maps(&self, freq: &[f64], nside: usize) -> Result<Array> {
+        checked_pixels(freq.len(), nside)?;
+        if let Shape::Form(form) = &self.shape {
+            form.check_resolved(freq, nside)?;
+        }
+        self.sample(freq, &centres(nside), Some(nside))
+    }
+
+    /// The power at each frequency (row) towards each (theta, phi) in radians (column).
+    pub fn towards(&self, freq: &[f64], directions: &[[f64; 2]]) -> Result<Array> {
+        let is_direction = |&[theta, phi]: &[f64; 2]| {
+            (0.0..=std::f64::consts::PI).contains(&theta) && phi.is_finite()
+        };
+        if let Some(bad) = directions.iter().find(|direction| !is_direction(direction)) {
+            return Err(Error::setting("a direction", format!("{bad:?}"), "on the sphere"));
+        }
+        let size = freq.len().saturating_mul(directions.len());
+        if !(1..=HealpixMaps::MAX_VALUES).contains(&size) {
+            let expected = format!("1 to {}", HealpixMaps::MAX_VALUES);
+            return Err(Error::shape("the number of directions times channels", size, expected));
+        }
+        self.sample(freq, directions, None)
+    }
+
+    /// `nside` is given if the directions are the pixels of such a map.
+    fn sample(&self, freq: &[f64], directions: &[[f64; 2]], nside: Option<usize>) -> Result<Array> {
+        if !self.phi0_deg.is_finite() {
+            return Err(Error::setting("phi0", self.phi0_deg, "a finite angle"));
+        }
+        for &freq in freq {
+            Error::require_positive("a channel's frequency", freq)?;
+        }
+        let (sense, phi0) = (if self.is_clockwise { -1.0 } else { 1.0 }, self.phi0_deg.to_radians());
+        let own: Vec<_> = directions.iter().map(|&[theta, phi]| [theta, sense * phi + phi0]).collect();
+        let mut values = vec![0.0; freq.len() * own.len()];
+        let rows = values.par_chunks_mut(own.len());
+        match &self.shape {
+            Shape::Form(form) => form.fill(freq, &own, rows),
+            Shape::Table(known, patterns) => {
+                let steps = brackets(known, freq)?;
+                let sampled = |at: usize| {
+                    let unread = || Error::setting("freq", "new", "among those given to `PowerPattern::cst`");
+                    Ok((at, self.values(patterns.get(&at).ok_or_else(unread)?, &own, nside)?))
+                };
+                let sampled = neighbours(&steps).into_iter().map(sampled);
+                let sampled = sampled.collect::<Result<BTreeMap<_, _>>>()?;
+                rows.zip(steps).for_each(|(row, step)| {
+                    let [low, high] = [step.floor(), step.ceil()].map(|at| &sampled[&(at as usize)]);
+                    for ((value, low), high) in row.iter_mut().zip(low).zip(high) {
+                        *value = low * (1.0 - step.fract()) + high * step.fract();
+                    }
+                });
+            }
+        }
+        Ok(Array::new([freq.len(), own.len()], values)?)
+    }
+
+    fn values(&self, pattern: &Sample, at: &[[f64; 2]], nside: Option<usize>) -> Result<Vec<f64>> {
+        match pattern {
+            Sample::Grid(field) => {
+                let [low, high] = field.theta_range();
+                // A grid that stops half a step short of a pole would leave a hole in the main lobe.
+                if low > 0.0 || (high < 180.0 && !self.is_zero_outside) {
+                    return Err(Error::setting(
+                        "the export's theta",
+                        format!("from {low} to {high} degrees"),
+                        "from 0 to 180; export the whole sphere, or ask for `zero_outside` beyond \
+                         the last theta",
+                    ));
+                }
+                let power = |[theta, phi]: &[f64; 2]| field.at(theta.to_degrees(), phi.to_degrees());
+                Ok(at.par_iter().map(power).collect())
+            }
+            Sample::Map(map) => {
+                // Sampling a finer map would miss its detail, so it is averaged first.
+                let coarse = nside.map_or(map.nside(), |n| n.next_power_of_two().min(map.nside()));
+                let map = map.resized(coarse)?;
+                let (values, layer) = (map.values().values(), nested::get(coarse.ilog2() as u8));
+                if nside == Some(coarse) && self.phi0_deg == 0.0 && !self.is_clockwise {
+                    return Ok(values.into());
+                }
+                let power = |[theta, phi]: &[f64; 2]| {
+                    let longitude = phi.rem_euclid(std::f64::consts::TAU);
+                    let near =
+                        layer.bilinear_interpolation(longitude, std::f64::consts::FRAC_PI_2 - theta);
+                    near.iter().map(|&(at, share)| share * values[layer.to_ring(at) as usize]).sum()
+                };
+                Ok(at.par_iter().map(power).collect())
+            }
+        }
+    }
+}
+
+pub(crate) fn rising(known: &[f64]) -> Result<()> {
+    let is_valid = known.iter().all(|&freq| freq > 0.0 && freq.is_finite());
+    if known.is_empty() || !is_valid || !known.is_sorted_by(|a, b| a < b) {
+        let expected = "one or more positive frequencies, each above the last";
+        return Err(Error::setting("freq", "empty or out of order", expected));
+    }
+    Ok(())
+}
+
+/// The fractional position of each frequency among the `known` ones, or 0 if there are none.
+fn brackets(known: &[f64], freq: &[f64]) -> Result<Vec<f64>> {
+    if known.is_empty() {
+        return Ok(vec![0.0; freq.len()]);
+    }
+    let last = known.len() - 1;
+    let steps = interpolate(known, |at| at as f64, freq).map_err(|outside| {
+        let [found, low, high] = [outside.target, known[0], known[last]].map(|freq| freq / 1e6);
+        let expected = format!(
+            "within the beam's range, {low} to {high} MHz; narrow the band, or add a pattern there"
+        );
+        Error::setting("a frequency", format!("{found} MHz"), expected)
+    })?;
+    Ok(steps.into_iter().map(|step| step.min(last as f64)).collect())
+}
+
+/// The patterns on either side of the fractional positions.
+fn neighbours(steps: &[f64]) -> Vec<usize> {
+    let sides = steps.iter().flat_map(|step| [step.floor() as usize, step.ceil() as usize]);
+    sides.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
