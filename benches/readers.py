@@ -1,6 +1,6 @@
 """Time `rheplicant inspect` on large instrument files, beside the Python readers.
 
-    python benches/readers.py target/release/rheplicant
+    python benches/readers.py target/release/rheplicant [FILE ...]
 
 Ours is the whole command, start-up and statistics included. A peer's is the call alone, and
 its memory is what the call adds to the interpreter's peak.
@@ -35,6 +35,29 @@ with h5py.File(path, "w") as f:
     f["switches/switch_states"] = np.array(["antenna", "load"] * 360, dtype="S")
 """
 
+MAP = """
+import healpy as hp, numpy as np
+maps = np.random.default_rng(1).uniform(10, 100, (3, 12 * 1024**2))
+hp.write_map(path, maps, nest={nest}, coord="G", dtype="f4")
+"""
+
+FAR_FIELD = """
+import numpy as np
+rows = np.random.default_rng(1).uniform(-30, 10, (361 * 720, 8))
+rows[:, 1], rows[:, 0] = np.divmod(np.arange(len(rows)), 361)
+rows[:, :2] /= 2
+titles = "Theta [deg.] Phi [deg.] Abs(Dir.)[dBi] Abs(Theta)[dBi] Phase(Theta)[deg.]"
+header = titles + " Abs(Phi)[dBi] Phase(Phi)[deg.] Ax.Ratio[dB]\\n-----"
+np.savetxt(path, rows, fmt=["%8.3f"] * 2 + ["%19.3e"] * 6, header=header, comments="")
+"""
+
+MAP_PEERS = {"healpy": ("import healpy as hp", "hp.read_map(path, field=None, dtype='f8')")}
+FAR_FIELD_PEERS = {
+    "Python rheplicant": (
+        "import limTOD.cstbeam, rheplicant.radio.beams as r",
+        "r.read_cst_farfield(path)",
+    ),
+}
 TOUCHSTONE_PEERS = {
     "scikit-rf": ("from skrf.io import Touchstone", "Touchstone(path)"),
     "Python rheplicant": ("import rheplicant.radio as r", "r.read_touchstone(path)"),
@@ -54,6 +77,9 @@ FILES = [
     ("float64.hdf5", NIGHT.format(dtype="f8", storage=""), NIGHT_PEERS),
     ("float32.hdf5", NIGHT.format(dtype="f4", storage=""), NIGHT_PEERS),
     ("gzip.hdf5", NIGHT.format(dtype="f4", storage="compression=1, shuffle=True"), NIGHT_PEERS),
+    ("ring.fits", MAP.format(nest=False), MAP_PEERS),
+    ("nested.fits", MAP.format(nest=True), MAP_PEERS),
+    ("far_field.txt", FAR_FIELD, FAR_FIELD_PEERS),
 ]
 
 TIMED = """
@@ -86,8 +112,10 @@ def report(path: Path, reader: str, runs: list[list[float]]) -> None:
     print(f"{path.name:14}{reader:24}{seconds * 1e3:7.0f} ms{memory / 1024:6.0f} MiB")
 
 
-def main(command: str) -> None:
+def main(command: str, *only: str) -> None:
     for name, write, peers in FILES:
+        if only and name not in only:
+            continue
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, name)
             python(write, path)
@@ -99,4 +127,4 @@ def main(command: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

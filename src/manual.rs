@@ -20,6 +20,8 @@ pages! {
     surrogates: "../docs/surrogates.md",
     calibration: "../docs/calibration.md",
     results: "../docs/results.md",
+    sky: "../docs/sky.md",
+    sky_files: "../docs/maps-and-beams.md",
     gpu: "../docs/gpu.md",
     processing: "../docs/processing.md",
 }

@@ -63,8 +63,8 @@ pub use noise_wave::{Couplings, NoiseWave};
 pub use num_complex::Complex64;
 pub use pickup::{AtmosphericEmission, BasisTemperature, GroundPickup};
 pub use processing::{
-    ApplyCalibration, Averaging, Bins, FilterMode, FourierFilter, SiderealFilter, SurfaceFlagger,
-    SwitchRatio, ThresholdFlagger, ToneCalibration,
+    ApplyCalibration, Averaging, Bins, FilterMode, FourierFilter, SIDEREAL_DAY, SiderealFilter,
+    SurfaceFlagger, SwitchRatio, ThresholdFlagger, ToneCalibration,
 };
 pub use propagation::{Ionosphere, IonosphereSlab, Troposphere};
 pub use reflection::{Cable, Gamma};

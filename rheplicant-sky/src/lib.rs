@@ -1,9 +1,9 @@
 //! Skies seen through patterns.
 
-mod patterns;
 mod maps;
+mod patterns;
 mod sidereal;
 
-pub use patterns::{PowerPattern, FarField, beam_files};
 pub use maps::{Frame, HealpixMaps, MapLabel, MapOptions, PixelOrder};
+pub use patterns::{FarField, PowerPattern, beam_files};
 pub use sidereal::lst_deg;

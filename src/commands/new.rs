@@ -16,13 +16,14 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 9] = examples!(
+const EXAMPLES: [(&str, &str); 10] = examples!(
     "tour",
     "foreground",
     "joint",
     "degenerate",
     "edges",
     "night",
+    "drift_scan",
     "edges_calibration",
     "surrogate",
     "emulator"

@@ -15,7 +15,8 @@ pub fn maps(path: &Path) -> Result<Value> {
         Ok(maps) => (maps.clone(), Some(maps.ordering().name())),
         Err(error) => (read(Some(PixelOrder::Ring)).map_err(|_| Failure::new(error))?, None),
     };
-    let extents: Vec<_> = (0..maps.labels().len()).map(|at| extent(maps.values().row_values(at))).collect();
+    let extents: Vec<_> =
+        (0..maps.labels().len()).map(|at| extent(maps.values().row_values(at))).collect();
     let notices = [
         (ordering.is_none(), "it states no ordering; give its `ordering` where it is used"),
         (maps.frame().is_none(), "it states no known frame; as a sky, give its `frame`"),
@@ -39,7 +40,8 @@ pub fn maps(path: &Path) -> Result<Value> {
 
 pub fn far_field(path: &Path) -> Result<Value> {
     let field = FarField::read(path).map_err(Failure::new)?;
-    let axis = |angles: &[f64]| json!({ "count": angles.len(), "range": [angles.first(), angles.last()] });
+    let axis =
+        |angles: &[f64]| json!({ "count": angles.len(), "range": [angles.first(), angles.last()] });
     let notices = [
         (field.is_from_parts(), "the total is all zero, so the polarisations are added instead"),
         (field.theta_range()[1] < 180.0, "it is not the whole sphere, so it needs `zero_outside`"),

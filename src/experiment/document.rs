@@ -85,7 +85,7 @@ impl Item {
             DeValue::Float(x) => Value::Float(x.as_str().parse().map_err(|_| unreadable())?),
             DeValue::Boolean(flag) => Value::Boolean(*flag),
             DeValue::String(text) => Value::Text(text.to_string()),
-            DeValue::Datetime(_) => return Err(unreadable()),
+            DeValue::Datetime(time) => Value::Text(time.to_string()),
             DeValue::Array(items) => Value::List(
                 items
                     .iter()

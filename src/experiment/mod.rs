@@ -12,6 +12,7 @@ mod order;
 mod process;
 mod reflection_file;
 mod rhino;
+mod site;
 mod train;
 mod twin;
 mod values;
@@ -57,6 +58,7 @@ impl Experiment {
             "seed",
             "grid",
             "environment",
+            "site",
             "twin",
             "data",
             "latents",
@@ -70,6 +72,7 @@ impl Experiment {
         let request = document.optional("data", request)?.unwrap_or_default();
         let recording = data.map(|path| Recording::read(path, &request)).transpose()?;
         let state = twin::environment(&document, grid::state(&document, recording.as_ref())?)?;
+        let state = site::place(&document, state)?;
         let recording = recording
             .map(|recording| recording.fitted_to(state.grid().shape(), &request))
             .transpose()?;
@@ -78,7 +81,7 @@ impl Experiment {
         }
         rhino::fill_thermistors(&mut document, recording.as_ref())?;
         let (flags, weights) = request.side_files(state.grid().shape())?;
-        let twin = twin::twin(document.require("twin")?, state.grid())?;
+        let twin = twin::twin(&document, &state)?;
         Ok(Self { document, seed, state, twin, recording, flags, weights, execution })
     }
 

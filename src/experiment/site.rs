@@ -15,7 +15,9 @@ pub fn place(document: &Item, mut state: State) -> Result<State> {
     let Some(site) = document.optional("site", |site| site.keys(KEYS))? else { return Ok(state) };
     site.optional("latitude", |_| latitude(document))?;
     // A recording's own clock wins, as its axes do.
-    if let (Some(start), None) = (site.optional("start", unix_time)?, state.meta(Observation::EPOCH)) {
+    if let (Some(start), None) =
+        (site.optional("start", unix_time)?, state.meta(Observation::EPOCH))
+    {
         state = state.with_meta(Observation::EPOCH, Label::Number(start));
     }
     let lst = sidereal(site, &state)?;
@@ -35,12 +37,15 @@ pub fn place(document: &Item, mut state: State) -> Result<State> {
 
 pub fn latitude(document: &Item) -> Result<f64> {
     let missing = "a beam needs a [site], with its `latitude` and either `lst_hours` or a `longitude` and a `start`";
-    let site = document.get("site").ok_or_else(|| document.nearest(&["twin", "beam"]).error(missing))?;
+    let site =
+        document.get("site").ok_or_else(|| document.nearest(&["twin", "beam"]).error(missing))?;
     degrees(site.require("latitude")?, 90.0, "degrees north, between -90 and 90")
 }
 
 fn degrees(item: &Item, largest: f64, expected: &str) -> Result<f64> {
-    Some(item.number()?).filter(|angle| angle.abs() <= largest).ok_or_else(|| item.expected(expected))
+    Some(item.number()?)
+        .filter(|angle| angle.abs() <= largest)
+        .ok_or_else(|| item.expected(expected))
 }
 
 /// In degrees.
@@ -48,7 +53,8 @@ fn sidereal(site: &Item, state: &State) -> Result<Vec<f64>> {
     let time = state.grid().time().iter();
     match (site.get("lst_hours"), site.get("longitude"), state.meta(Observation::EPOCH)) {
         (Some(item), None, _) => {
-            let (hours, field) = (series(item, state)?, item.field(state.grid(), None, Axis::Time)?);
+            let (hours, field) =
+                (series(item, state)?, item.field(state.grid(), None, Axis::Time)?);
             if !field.spans()[0] && !(0.0..=24.0).contains(&hours.at(0, 0)) {
                 return Err(item.expected("hours between 0 and 24; divide degrees by 15"));
             }
@@ -60,7 +66,9 @@ fn sidereal(site: &Item, state: &State) -> Result<Vec<f64>> {
             let longitude = degrees(item, 360.0, "degrees east, between -360 and 360")?;
             if time.clone().any(|&t| t > 1e9) && epoch > 1e8 {
                 let remedy = "write start = 1970-01-01T00:00:00Z";
-                return Err(site.nearest(&["start"]).error(format!("the times are already Unix times; {remedy}")));
+                return Err(site
+                    .nearest(&["start"])
+                    .error(format!("the times are already Unix times; {remedy}")));
             }
             Ok(time.map(|t| lst_deg(epoch + t, longitude)).collect())
         }

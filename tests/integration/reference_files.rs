@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::support::*;
 
 fn sample(case: &Value) -> PathBuf {
- reference_sample(&case["file"])
+    reference_sample(&case["file"])
 }
 
 #[track_caller]

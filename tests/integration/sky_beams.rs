@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_PI_2, PI};
 
 use rheplicant::Array;
 use rheplicant_radio::FileError;
-use rheplicant_sky::{PowerPattern, FarField, beam_files};
+use rheplicant_sky::{FarField, PowerPattern, beam_files};
 use serde_json::Value;
 
 use crate::sky_maps::{inspect, map_of, pixel_angles, public};
@@ -46,8 +46,9 @@ fn read(text: impl AsRef<[u8]>) -> Result<FarField, FileError> {
 fn maps(case: &Value) -> Result<Array, Box<dyn std::error::Error>> {
     let (options, freq) = (&case["options"], numbers(&case["freq_hz"]));
     let suffix = options["suffix"].as_str().unwrap_or(".txt");
-    let beam = PowerPattern::cst(&beam_files(reference_sample(&case["directory"]), suffix)?, &freq)?
-        .mounted(options["phi0_deg"].as_f64().unwrap_or(0.0), options["phi_sense"] == "cw");
+    let beam =
+        PowerPattern::cst(&beam_files(reference_sample(&case["directory"]), suffix)?, &freq)?
+            .mounted(options["phi0_deg"].as_f64().unwrap_or(0.0), options["phi_sense"] == "cw");
     Ok(beam.maps(&freq, number(&case["nside"]) as usize)?)
 }
 
@@ -97,7 +98,8 @@ fn every_unit_angle_convention_and_row_order_gives_one_pattern() {
         plain.replace('.', ","),
         split,
     ];
-    let want = Array::from_fn([7, 12], |row, column| pattern(30.0 * row as f64, 30.0 * column as f64));
+    let want =
+        Array::from_fn([7, 12], |row, column| pattern(30.0 * row as f64, 30.0 * column as f64));
     for (number, bytes) in texts.map(String::into_bytes).into_iter().chain([utf16]).enumerate() {
         let field = read(bytes).unwrap_or_else(|error| panic!("{number}: {error}"));
         assert!(field.phi_deg().iter().copied().eq(angles(0, 330, 30)), "{number}");
@@ -147,7 +149,12 @@ fn a_folder_gives_one_beam_in_any_unit_and_one_frequency_at_a_time() {
     };
     let plain = beam(["v1.Horn57.txt", "Horn65.6.txt", "Horn70.1.TXT"]).unwrap();
     let together = plain.maps(&freq, 2).unwrap();
-    close("between", together.row_values(1), Array::row(together.row_values(0)).map(|p| 1.5 * p).values(), 1e-14);
+    close(
+        "between",
+        together.row_values(1),
+        Array::row(together.row_values(0)).map(|p| 1.5 * p).values(),
+        1e-14,
+    );
     for (row, freq) in freq.into_iter().enumerate() {
         assert_eq!(plain.maps(&[freq], 2).unwrap().values(), together.row_values(row));
     }
@@ -172,7 +179,8 @@ fn closed_forms_have_their_textbook_widths_and_directivities() {
     for (length, height, want) in [(1e-4, 1e-4, 7.5), (2.0, 1.0, 480.0 / 85.66)] {
         let dipole = PowerPattern::dipole(length, height).unwrap();
         let mean = dipole.maps(&freq, 64).unwrap().values().iter().sum::<f64>() / 49_152.0;
-        let power = dipole.towards(&freq, &[[0.0; 2], [1.0, 0.0], [1.0, FRAC_PI_2], [PI, 0.0]]).unwrap();
+        let power =
+            dipole.towards(&freq, &[[0.0; 2], [1.0, 0.0], [1.0, FRAC_PI_2], [PI, 0.0]]).unwrap();
         close("directivity", &[power.at(0, 0) / mean], &[want], 3e-4);
         assert!(power.at(0, 1) < 0.5 * power.at(0, 2) && power.at(0, 3) == 0.0);
     }
@@ -186,7 +194,8 @@ fn a_beam_from_maps_is_interpolated_in_direction_and_frequency() {
     assert_eq!(beam.maps(&[60e6], 32).unwrap(), *maps[0].values());
     for nside in [6, 16, 64] {
         let turned = beam.clone().mounted(40.0, true).maps(&[70e6], nside).unwrap();
-        let want = pixel_angles(nside).into_iter().map(|[t, p]| 2.0 * at([t, 40f64.to_radians() - p]));
+        let want =
+            pixel_angles(nside).into_iter().map(|[t, p]| 2.0 * at([t, 40f64.to_radians() - p]));
         close(nside, turned.values(), &want.collect::<Vec<_>>(), 1e-2);
     }
     let poles = beam.towards(&[60e6], &[[0.0, 0.0], [PI, 2.0 * PI], [FRAC_PI_2, -1e-20]]).unwrap();

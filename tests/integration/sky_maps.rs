@@ -76,7 +76,8 @@ fn read(bytes: &[u8], options: MapOptions) -> Result<HealpixMaps, rheplicant_rad
 fn reference_healpix_fits() {
     let file = reference("radio/healpix_fits");
     for case in list(&file["cases"]) {
-        let maps = HealpixMaps::read(reference_sample(&case["file"]), MapOptions::default()).unwrap();
+        let maps =
+            HealpixMaps::read(reference_sample(&case["file"]), MapOptions::default()).unwrap();
         assert_eq!(maps.nside(), case["nside"]);
         assert_eq!(maps.ordering().name(), case["ordering"]);
         let frames = [("C", Equatorial), ("Q", Equatorial), ("G", Galactic), ("E", Ecliptic)];
@@ -102,7 +103,8 @@ fn reference_sidereal_time() {
 #[test]
 fn maps_are_written_back_with_their_true_ordering_and_frame() {
     let sandbox = Sandbox::new();
-    let values = Array::from_fn([2, 192], |m, p| if p == 7 { f64::NAN } else { (m + p * p) as f64 / 3.0 });
+    let values =
+        Array::from_fn([2, 192], |m, p| if p == 7 { f64::NAN } else { (m + p * p) as f64 / 3.0 });
     let labels = ["K", "mK"].map(|unit| MapLabel { name: format!("in {unit}"), unit: unit.into() });
     for (ordering, frame) in [(Ring, Some(Galactic)), (Nested, Some(Ecliptic)), (Nested, None)] {
         let maps = HealpixMaps::new(values.clone(), ordering, frame).unwrap();
@@ -131,7 +133,12 @@ fn stored_integers_are_scaled_and_averaged_in_floating_point_without_the_blanks(
     (want[0], want[11]) = (16_360.0 + 2.5 / 3.0, f64::NAN);
     let coarse = maps.resized(1).unwrap();
     close("coarse", coarse.values().values(), &want, 1e-15);
-    close("and back", coarse.resized(8).unwrap().resized(1).unwrap().values().values(), &want, 1e-14);
+    close(
+        "and back",
+        coarse.resized(8).unwrap().resized(1).unwrap().values().values(),
+        &want,
+        1e-14,
+    );
     refused(maps.sky(2), &["blank in 5 pixels", "fill"]);
     assert!(maps.filled(3.0).sky(2).is_ok());
 }
@@ -140,7 +147,9 @@ fn stored_integers_are_scaled_and_averaged_in_floating_point_without_the_blanks(
 fn a_partial_map_is_blank_elsewhere() {
     let row = |(pixel, value): (i32, f32)| [pixel.to_be_bytes(), value.to_be_bytes()].concat();
     let cards = ["ORDERING='RING'", "INDXSCHM='EXPLICIT'", "NSIDE=1"];
-    let partial = |rows: [_; 2]| read(&fits(&["J", "E"], &cards, 2, &rows.map(row).concat()), MapOptions::default());
+    let partial = |rows: [_; 2]| {
+        read(&fits(&["J", "E"], &cards, 2, &rows.map(row).concat()), MapOptions::default())
+    };
     let maps = partial([(9, 1.5), (2, -4.0)]).unwrap();
     assert_eq!((maps.blanks(), maps.values().at(0, 9), maps.values().at(0, 2)), (10, 1.5, -4.0));
     refused(partial([(9, 1.5), (9, 1.0)]), &["pixel 9 twice"]);
@@ -178,7 +187,8 @@ fn a_damaged_map_never_panics() {
     }
     let mut random = Key::new(9).stream();
     for _ in 0..400 {
-        let (mut bytes, mut pick) = (whole.clone(), |n: usize| (random.uniform() * n as f64) as usize);
+        let (mut bytes, mut pick) =
+            (whole.clone(), |n: usize| (random.uniform() * n as f64) as usize);
         let (start, length) = (2880 + 80 * pick(12) + 10 + pick(20), 1 + pick(20));
         bytes[start..][..length].fill_with(|| b"0123456789 -E'"[pick(14)]);
         _ = read(&bytes, MapOptions::default());
@@ -210,7 +220,8 @@ fn a_change_of_frame_turns_a_dipole_and_keeps_a_source() {
 #[test]
 #[ignore = "needs the WMAP maps in $RHEPLICANT_DATA"]
 fn public_wmap_maps_read_as_published() {
-    let path = |end: &str| public(&format!("sky/wmap_band_iqumap_r9_7yr_W_v4_udgraded32{end}.fits"));
+    let path =
+        |end: &str| public(&format!("sky/wmap_band_iqumap_r9_7yr_W_v4_udgraded32{end}.fits"));
     let maps = HealpixMaps::read(path(""), MapOptions::default()).unwrap();
     assert_eq!((maps.values().shape(), maps.ordering(), maps.frame()), ([3, 12_288], Ring, None));
     let first = maps.values().row_values(0);
@@ -219,7 +230,8 @@ fn public_wmap_maps_read_as_published() {
     assert!(first.iter().all(|&value| value <= first[6080]) && maps.labels()[0].unit.is_empty());
     refused(maps.sky(32), &["frame"]);
 
-    let values = &inspect(&Sandbox::new(), path("_masked").to_str().unwrap())["columns"][0]["values"];
+    let values =
+        &inspect(&Sandbox::new(), path("_masked").to_str().unwrap())["columns"][0]["values"];
     assert_eq!(values["not_finite"], 4686);
     close("masked mean", &[number(&values["mean"])], &[0.017_859_7], 1e-5);
     let galactic = MapOptions { frame: Some(Galactic), ordering: None };
@@ -230,7 +242,8 @@ fn public_wmap_maps_read_as_published() {
 #[ignore = "needs a Python with healpy in $RHEPLICANT_PYTHON"]
 fn healpy_reads_our_maps_and_agrees_on_resolution_and_frame() {
     let sandbox = Sandbox::new();
-    let maps = map_of(32, Some(Galactic), |[theta, phi]| (3.0 * theta).sin() * theta.sin() * phi.cos());
+    let maps =
+        map_of(32, Some(Galactic), |[theta, phi]| (3.0 * theta).sin() * theta.sin() * phi.cos());
     maps.clone().with_ordering(Nested).unwrap().write(sandbox.path("nested.fits")).unwrap();
     maps.resized(8).unwrap().write(sandbox.path("coarse.fits")).unwrap();
     maps.in_frame(Equatorial, 16).unwrap().write(sandbox.path("turned.fits")).unwrap();

@@ -4,8 +4,8 @@ use burn::tensor::{DType, IndexingUpdateOp, Int, Tensor, TensorData};
 use indexmap::IndexMap;
 use rheplicant::{Array, Error, Field, Mask, Result, State};
 
-/// Seconds.
-const SIDEREAL_DAY: f64 = 86_164.090_5;
+/// The length of a mean sidereal day, in seconds.
+pub const SIDEREAL_DAY: f64 = 86_164.090_5;
 /// Run directly, a mean takes about this many cells at a time, so that it copies no waterfall.
 const CHUNK: usize = 1 << 18;
 

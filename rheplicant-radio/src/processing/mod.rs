@@ -13,7 +13,7 @@ mod tracking;
 mod windows;
 
 pub use averaging::Averaging;
-pub use bins::Bins;
+pub use bins::{Bins, SIDEREAL_DAY};
 pub use calibration::{ApplyCalibration, SwitchRatio};
 pub use filters::{FilterMode, FourierFilter, SiderealFilter};
 pub use flagging::{SurfaceFlagger, ThresholdFlagger};

@@ -190,15 +190,6 @@ pub(crate) fn depth(nside: usize, purpose: &str) -> Result<u8> {
     Ok(nside.ilog2() as u8)
 }
 
-/// The colatitude and the longitude of each pixel, in radians and in ring order.
-pub(crate) fn centres(nside: usize) -> Vec<[f64; 2]> {
-    let centre = |pixel| {
-        let (longitude, latitude) = cdshealpix::ring::center(nside as u32, pixel as u64);
-        [std::f64::consts::FRAC_PI_2 - latitude, longitude]
-    };
-    (0..12 * nside * nside).into_par_iter().map(centre).collect()
-}
-
 /// Maps whose pixel `p` is pixel `source(p)` of `maps`.
 fn gather(maps: &Array, source: impl Fn(u64) -> u64 + Sync) -> Result<Array> {
     let [count, pixels] = maps.shape();

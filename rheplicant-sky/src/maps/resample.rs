@@ -58,7 +58,8 @@ impl HealpixMaps {
             for (map, mean) in means.iter_mut().enumerate() {
                 let map = self.values.row_values(map);
                 let known = under.iter().map(|&at| map[at]).filter(|value| value.is_finite());
-                let (sum, number) = known.fold((0.0, 0.0), |(sum, n), value| (sum + value, n + 1.0));
+                let (sum, number) =
+                    known.fold((0.0, 0.0), |(sum, n), value| (sum + value, n + 1.0));
                 *mean = sum / number;
             }
         };

@@ -181,7 +181,8 @@ fn place(
     power: impl Fn(&Row) -> f64,
 ) -> Result<([Vec<f64>; 2], Array), FileError> {
     let is_signed = rows.iter().any(|row| !(0..=HALF_TURN).contains(&row.angles[0]));
-    let cells = || rows.iter().flat_map(|row| cells_of(row.angles, is_signed).map(move |c| (row, c)));
+    let cells =
+        || rows.iter().flat_map(|row| cells_of(row.angles, is_signed).map(move |c| (row, c)));
     let axes = [0, 1].map(|axis| {
         let mut angles: Vec<_> = cells().map(|(_, (cell, _))| cell[axis]).collect();
         angles.sort_unstable();

@@ -6,11 +6,15 @@ use rheplicant_radio::FileError;
 
 /// The files of `folder` whose names end in a frequency and then `suffix`, by rising frequency in
 /// hertz. The frequency is in MHz unless a unit follows it: `Horn70.5.txt`, `horn_0.07GHz.txt`.
-pub fn beam_files(folder: impl AsRef<Path>, suffix: &str) -> Result<Vec<(f64, PathBuf)>, FileError> {
+pub fn beam_files(
+    folder: impl AsRef<Path>,
+    suffix: &str,
+) -> Result<Vec<(f64, PathBuf)>, FileError> {
     let folder = folder.as_ref();
     let fail = |problem: String| FileError::file(folder, problem);
     let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let entries = entries.map_err(|error| fail(format!("cannot list it: {error}; check the path")))?;
+    let entries =
+        entries.map_err(|error| fail(format!("cannot list it: {error}; check the path")))?;
     let named = |entry: std::fs::DirEntry| {
         let name = entry.file_name().to_string_lossy().to_lowercase();
         let stem = name.strip_suffix(&suffix.to_lowercase()).filter(|_| !name.starts_with('.'))?;
@@ -33,7 +37,8 @@ pub fn beam_files(folder: impl AsRef<Path>, suffix: &str) -> Result<Vec<(f64, Pa
 
 fn frequency(stem: &str) -> Option<f64> {
     let units = [("ghz", 9), ("mhz", 6), ("khz", 3), ("hz", 0), ("", 6)];
-    let (rest, exponent) = units.iter().find_map(|&(unit, n)| Some((stem.strip_suffix(unit)?, n)))?;
+    let (rest, exponent) =
+        units.iter().find_map(|&(unit, n)| Some((stem.strip_suffix(unit)?, n)))?;
     let rest = if rest.len() < stem.len() { rest.trim_end_matches([' ', '_']) } else { rest };
     let digits = |text: &str| text.trim_end_matches(|c: char| c.is_ascii_digit()).len();
     let start = match rest[..digits(rest)].strip_suffix(['.', ',']) {

@@ -73,7 +73,8 @@ impl Form {
             for (power, &[along, up]) in row.iter_mut().zip(&cosines) {
                 if up > 0.0 && along.abs() < 1.0 {
                     // cos(kL/2 along) - cos(kL/2), as a product, which keeps a short wire's digits.
-                    let wire = 2.0 * (quarter * (1.0 + along)).sin() * (quarter * (1.0 - along)).sin();
+                    let wire =
+                        2.0 * (quarter * (1.0 + along)).sin() * (quarter * (1.0 - along)).sin();
                     let image = 2.0 * (wavenumber * height * up).sin();
                     *power = (wire * image).powi(2) / (1.0 - along * along);
                 }

@@ -18,8 +18,10 @@ pub use cst::FarField;
 pub use folder::beam_files;
 use forms::Form;
 pub(crate) use forms::LIGHT_SPEED;
+use header::Scale;
 
-use crate::maps::{HealpixMaps, centres, checked_pixels, depth};
+use crate::Healpix;
+use crate::maps::{HealpixMaps, PixelOrder, checked_pixels, depth};
 
 /// A power pattern, in linear power and not normalised.
 ///
@@ -77,22 +79,32 @@ impl PowerPattern {
         Self::of(Shape::Table(Vec::new(), Arc::new([(0, Sample::Grid(field))].into())))
     }
 
-    /// Maps of linear power with the boresight at their north pole, one for each of the rising
-    /// frequencies. With no frequencies, one map serves them all.
+    /// Maps with the boresight at their north pole, one for each of the rising
+    /// frequencies. With no frequencies, one map serves them all. They hold linear power, unless
+    /// their unit is in decibels or is V/m.
     pub fn healpix(maps: &[HealpixMaps], freq: &[f64]) -> Result<Self> {
         let mut patterns = BTreeMap::new();
         for maps in maps {
             maps.require_whole()?;
             depth(maps.nside(), "for a beam")?;
-            for map in 0..maps.labels().len() {
-                let values = maps.values().row_values(map);
+            for (map, label) in maps.labels().iter().enumerate() {
+                let scale = match label.unit.to_lowercase() {
+                    unit if unit.starts_with("db") => Scale::Decibels,
+                    unit if unit == "v/m" => Scale::Field,
+                    _ => Scale::Power,
+                };
+                let power = Array::row(maps.values().row_values(map)).map(|v| scale.power(v));
+                let values = power.values();
                 // A band-limited beam rings a little below zero, but one in decibels is far below.
                 let peak = values.iter().copied().fold(0.0, f64::max);
                 if peak == 0.0 || values.iter().any(|&value| value < -0.01 * peak) {
                     let expected = "linear power; convert decibels, and square a field";
                     return Err(Error::setting("the beam", "negative or empty", expected));
                 }
-                patterns.insert(patterns.len(), Sample::Map(maps.select(&[map])?));
+                patterns.insert(
+                    patterns.len(),
+                    Sample::Map(HealpixMaps::new(power, PixelOrder::Ring, None)?),
+                );
             }
         }
         if patterns.len() != freq.len().max(1) {
@@ -127,7 +139,7 @@ impl PowerPattern {
         if let Shape::Form(form) = &self.shape {
             form.check_resolved(freq, nside)?;
         }
-        self.sample(freq, &centres(nside), Some(nside))
+        self.sample(freq, &Healpix::new(nside)?.angles(), Some(nside))
     }
 
     /// The power at each frequency (row) towards each (theta, phi) in radians (column).
@@ -154,8 +166,10 @@ impl PowerPattern {
         for &freq in freq {
             Error::require_positive("a channel's frequency", freq)?;
         }
-        let (sense, phi0) = (if self.is_clockwise { -1.0 } else { 1.0 }, self.phi0_deg.to_radians());
-        let own: Vec<_> = directions.iter().map(|&[theta, phi]| [theta, sense * phi + phi0]).collect();
+        let (sense, phi0) =
+            (if self.is_clockwise { -1.0 } else { 1.0 }, self.phi0_deg.to_radians());
+        let own: Vec<_> =
+            directions.iter().map(|&[theta, phi]| [theta, sense * phi + phi0]).collect();
         let mut values = vec![0.0; freq.len() * own.len()];
         let rows = values.par_chunks_mut(own.len());
         match &self.shape {
@@ -163,13 +177,16 @@ impl PowerPattern {
             Shape::Table(known, patterns) => {
                 let steps = brackets(known, freq)?;
                 let sampled = |at: usize| {
-                    let unread = || Error::setting("freq", "new", "among those given to `PowerPattern::cst`");
+                    let unread = || {
+                        Error::setting("freq", "new", "among those given to `PowerPattern::cst`")
+                    };
                     Ok((at, self.values(patterns.get(&at).ok_or_else(unread)?, &own, nside)?))
                 };
                 let sampled = neighbours(&steps).into_iter().map(sampled);
                 let sampled = sampled.collect::<Result<BTreeMap<_, _>>>()?;
                 rows.zip(steps).for_each(|(row, step)| {
-                    let [low, high] = [step.floor(), step.ceil()].map(|at| &sampled[&(at as usize)]);
+                    let [low, high] =
+                        [step.floor(), step.ceil()].map(|at| &sampled[&(at as usize)]);
                     for ((value, low), high) in row.iter_mut().zip(low).zip(high) {
                         *value = low * (1.0 - step.fract()) + high * step.fract();
                     }
@@ -183,7 +200,6 @@ impl PowerPattern {
         match pattern {
             Sample::Grid(field) => {
                 let [low, high] = field.theta_range();
-                // A grid that stops half a step short of a pole would leave a hole in the main lobe.
                 if low > 0.0 || (high < 180.0 && !self.is_zero_outside) {
                     return Err(Error::setting(
                         "the export's theta",
@@ -192,7 +208,8 @@ impl PowerPattern {
                          the last theta",
                     ));
                 }
-                let power = |[theta, phi]: &[f64; 2]| field.at(theta.to_degrees(), phi.to_degrees());
+                let power =
+                    |[theta, phi]: &[f64; 2]| field.at(theta.to_degrees(), phi.to_degrees());
                 Ok(at.par_iter().map(power).collect())
             }
             Sample::Map(map) => {
@@ -205,8 +222,8 @@ impl PowerPattern {
                 }
                 let power = |[theta, phi]: &[f64; 2]| {
                     let longitude = phi.rem_euclid(std::f64::consts::TAU);
-                    let near =
-                        layer.bilinear_interpolation(longitude, std::f64::consts::FRAC_PI_2 - theta);
+                    let near = layer
+                        .bilinear_interpolation(longitude, std::f64::consts::FRAC_PI_2 - theta);
                     near.iter().map(|&(at, share)| share * values[layer.to_ring(at) as usize]).sum()
                 };
                 Ok(at.par_iter().map(power).collect())

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 
 use rheplicant::Dimension::{Frequency, Length};
 use rheplicant::{AnyOperator, State};
-use rheplicant_sky::{
-    Antenna, FarField, Healpix, MatrixProjector, PowerPattern, Scan, beam_files,
-};
+use rheplicant_sky::{Antenna, FarField, Healpix, MatrixProjector, PowerPattern, Scan, beam_files};
 
 use super::form::{NOT_NEGATIVE, POSITIVE};
 use super::processing::count;
@@ -21,11 +19,14 @@ pub(super) const NODE: &str = "beam";
 /// The model of `beam_spill` that takes its fraction from the beam.
 pub(super) const HORIZON: &str = "horizon";
 pub(super) const APODISATION: Key =
-    Key::setting("apodisation", "the taper above the horizon, in degrees").or(0.0).within(NOT_NEGATIVE);
+    Key::setting("apodisation", "the taper above the horizon, in degrees")
+        .or(0.0)
+        .within(NOT_NEGATIVE);
 
 const NSIDE: Key = Key::setting("nside", "of the beam's and the sky's maps").or(32.0);
 const LMAX: Key = Key::setting("lmax", "the highest harmonic; 3 nside - 1 unless given").optional();
-const PHI0: Key = Key::setting("phi0", "the model's azimuth at the beam's phi = 0, in degrees").or(0.0);
+const PHI0: Key =
+    Key::setting("phi0", "the model's azimuth at the beam's phi = 0, in degrees").or(0.0);
 const SENSE: Key = Key::setting("phi_sense", "\"ccw\", the default, or \"cw\"").optional();
 const FREE: Key =
     Key::setting("free", "true makes the harmonics a parameter, projector.beam").optional();
@@ -33,9 +34,9 @@ const FREQ: Key =
     Key::setting("freq", "of each pattern; without it, one serves all").unit(Frequency).optional();
 
 const fn form(model: &'static str, about: &'static str, keys: &'static [Key]) -> Form {
-    // Only the members of a list are read as operators.
+    // Only a `beam` that is not a table is ever read as an operator.
     fn read(entry: &Entry) -> Result<AnyOperator> {
-        Err(entry.item.expected("one beam, and not a list"))
+        Err(entry.item.expected("one beam, as a table"))
     }
     Form { node: NODE, model, about, keys, read }
 }
@@ -73,7 +74,8 @@ pub(super) const FORMS: &[Form] = &[
             Key::setting("suffix", "of those files; \".txt\" unless given").optional(),
             Key::setting("file", "or one file, or a list").optional(),
             FREQ,
-            Key::setting("zero_outside", "true if the power is zero beyond the last theta").optional(),
+            Key::setting("zero_outside", "true if the power is zero beyond the last theta")
+                .optional(),
             PHI0,
             SENSE,
             NSIDE,
@@ -136,7 +138,11 @@ impl<'a> View<'a> {
                 _ => files.blame(MatrixProjector::per_channel(&all))?,
             };
             let pixels = rheplicant_sky::Projector::pixels(&projector);
-            return view(files.blame(Healpix::of_pixels(pixels))?.nside(), Seen::Matrix(projector), None);
+            return view(
+                files.blame(Healpix::of_pixels(pixels))?.nside(),
+                Seen::Matrix(projector),
+                None,
+            );
         }
         let nside = item.nearest(&["nside"]).blame(Healpix::new(count(&e, "nside")?))?.nside();
         let mut antenna = Antenna::new(pattern(form.model, &e)?, site::latitude(document)?, nside);
@@ -180,7 +186,8 @@ impl<'a> Entry<'a> {
 
 /// The `beam_spill` that is paired with the beam, if there is one.
 pub(super) fn horizon(section: &Item) -> Option<&Item> {
-    let is_paired = |spill: &&Item| spill.get(MODEL).is_some_and(|m| m.choice(&[(HORIZON, ())]).is_ok());
+    let is_paired =
+        |spill: &&Item| spill.get(MODEL).is_some_and(|m| m.choice(&[(HORIZON, ())]).is_ok());
     section.get("beam_spill")?.each().iter().find(is_paired)
 }
 
@@ -198,14 +205,17 @@ fn pattern(model: &str, e: &Entry) -> Result<PowerPattern> {
         "cst" => exports(e, freq()?)?,
         _ => {
             let item = e.require("maps")?;
-            if let Some(key) = item.each().iter().find_map(|map| map.get("unit").or(map.get("frame"))) {
+            if let Some(key) =
+                item.each().iter().find_map(|map| map.get("unit").or(map.get("frame")))
+            {
                 return Err(key.error("a beam has its own frame, and its file's unit; remove this"));
             }
             let maps = item.each().iter().map(map::file).collect::<Result<Vec<_>>>()?;
             item.blame(PowerPattern::healpix(&maps, &freq()?))?
         }
     };
-    let sense = e.item.optional("phi_sense", |item| item.choice(&[("ccw", false), ("cw", true)]))?;
+    let sense =
+        e.item.optional("phi_sense", |item| item.choice(&[("ccw", false), ("cw", true)]))?;
     let phi0 = e.item.optional("phi0", Item::number)?.unwrap_or(0.0);
     Ok(pattern.mounted(phi0, sense == Some(true)))
 }

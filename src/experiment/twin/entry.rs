@@ -2,6 +2,7 @@
 
 use rheplicant::{Axis, Field, Grid};
 
+use super::beam::View;
 use super::{Item, Key, MODEL};
 use crate::data::read_array;
 use crate::failure::Result;
@@ -14,6 +15,8 @@ pub(super) struct Entry<'a> {
     /// The user's name for a load, and otherwise empty.
     pub name: &'a str,
     pub item: &'a Item,
+    /// The beam, if the twin has one.
+    pub view: Option<&'a View<'a>>,
     keys: &'static [Key],
     /// Whether the item is the first key's value, and not a table.
     is_bare: bool,
@@ -21,7 +24,11 @@ pub(super) struct Entry<'a> {
 
 impl<'a> Entry<'a> {
     pub fn new(section: &'a Item, grid: &'a Grid, name: &'a str, item: &'a Item) -> Self {
-        Self { section, grid, name, item, keys: &[], is_bare: false }
+        Self { section, grid, name, item, view: None, keys: &[], is_bare: false }
+    }
+
+    pub fn seeing(self, view: Option<&'a View<'a>>) -> Self {
+        Self { view, ..self }
     }
 
     /// The entry with these keys. Where only the first is required, its value may stand alone.

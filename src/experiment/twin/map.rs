@@ -66,7 +66,9 @@ pub(super) fn source(item: &Item, unit: Option<Dimension>, nside: usize) -> Resu
         }
         (own, given) => own.or(given).ok_or_else(|| {
             let found = if label.unit.is_empty() { "not stated" } else { &label.unit };
-            item.error(format!("the file's unit is {found}; add `unit`, as \"K\", \"mK\" or \"uK\""))
+            item.error(format!(
+                "the file's unit is {found}; add `unit`, as \"K\", \"mK\" or \"uK\""
+            ))
         }),
     };
     let scales = maps.labels().iter().map(scale).collect::<Result<Vec<_>>>()?;
@@ -87,16 +89,25 @@ pub(super) fn file(item: &Item) -> Result<HealpixMaps> {
         Kind::Array => {
             let missing = "a .npy file does not state its `ordering`; give it as ring or nested";
             let values = read_array(&path, None, None)?;
-            file.blame(HealpixMaps::new(values, ordering.ok_or_else(|| item.error(missing))?, frame))?
+            file.blame(HealpixMaps::new(
+                values,
+                ordering.ok_or_else(|| item.error(missing))?,
+                frame,
+            ))?
         }
         other => return Err(other.misplaced(&path, "a HEALPix FITS or .npy file")),
     };
     if let Some(columns) = item.get("column") {
         let names: Vec<_> = maps.labels().iter().map(|label| &label.name).collect();
         let position = |column: &Item| match column.text() {
-            Ok(name) => names.iter().position(|own| own.eq_ignore_ascii_case(name)).ok_or_else(|| {
-                column.error(format!("the file has no column `{name}`; {}", suggest(name, &names)))
-            }),
+            Ok(name) => {
+                names.iter().position(|own| own.eq_ignore_ascii_case(name)).ok_or_else(|| {
+                    column.error(format!(
+                        "the file has no column `{name}`; {}",
+                        suggest(name, &names)
+                    ))
+                })
+            }
             Err(_) => column.whole(),
         };
         let chosen = columns.each().iter().map(position).collect::<Result<Vec<_>>>()?;

@@ -1,20 +1,24 @@
 //! The `[twin]` section: one key for each node of the template that holds an operator.
 
 mod antenna;
+mod beam;
 mod entry;
 mod form;
+mod map;
 mod processing;
+mod projected;
 mod receiver;
 mod reflection;
 mod sky;
 
 use rheplicant::Dimension::{self, Temperature};
 use rheplicant::{
-    AnyOperator, Array, Assembly, At, Axis, Grid, Kind, Operator, Pipeline, State, Sum, device,
+    AnyOperator, Array, Assembly, At, Axis, Kind, Operator, Pipeline, State, Sum, device,
 };
 use rheplicant_learn::{Emulator, load_operator};
 use rheplicant_radio::{TEMPERATURE, assemble, single_antenna};
 
+use beam::View;
 use entry::Entry;
 pub use form::{Form, Key};
 
@@ -30,7 +34,11 @@ const LOADS: &str = "cal_loads";
 
 /// Every stock operator, in the order of the signal path. A node's first form is its default.
 pub fn forms() -> impl Iterator<Item = &'static Form> + Clone {
-    [sky::FORMS, antenna::FORMS, receiver::FORMS, processing::FORMS].into_iter().flatten()
+    let sky = [sky::FORMS, projected::ABOVE_IONOSPHERE, beam::FORMS, projected::OBSERVED];
+    let rest = [antenna::FORMS, receiver::FORMS, processing::FORMS, projected::FORMS];
+    let mut all: Vec<_> = sky.into_iter().chain(rest).flatten().collect();
+    all.sort_by_key(|form| single_antenna().nodes().iter().position(|node| node.id == form.node));
+    all.into_iter()
 }
 
 /// The unit of a parameter or setting, by its name. A name has one unit wherever it is used.
@@ -41,16 +49,23 @@ pub fn unit_of(name: &str) -> Option<Dimension> {
     }
 }
 
-pub fn twin(section: &Item, grid: &Grid) -> Result<Assembly> {
+pub fn twin(document: &Item, state: &State) -> Result<Assembly> {
+    let (section, grid) = (document.require("twin")?, state.grid());
     let is_known = |node: &&str| {
         forms().any(|form| form.node == *node)
             || section.get(node).is_some_and(|item| item.get(WEIGHTS).is_some())
     };
     let nodes = single_antenna().nodes();
     section.keys(&nodes.iter().map(|node| &*node.id).filter(is_known).collect::<Vec<_>>())?;
+    let view = View::read(document, section, state)?;
     let mut operators = Vec::new();
     for (node, item) in nodes.iter().filter_map(|node| Some((node, section.get(&node.id)?))) {
-        let read = |name, item| operator(&node.id, Entry::new(section, grid, name, item));
+        if node.id == beam::NODE && view.is_some() {
+            continue;
+        }
+        let read = |name, item| {
+            operator(&node.id, Entry::new(section, grid, name, item).seeing(view.as_ref()))
+        };
         let is_list = matches!(&item.value, Value::List(items) if items.iter().any(|item| item.entries().is_ok()));
         let mut members = match &*node.id {
             LOADS if item.get(WEIGHTS).is_none() => {
@@ -65,6 +80,8 @@ pub fn twin(section: &Item, grid: &Grid) -> Result<Assembly> {
         }
         operators.extend(members.into_iter().map(|(_, operator)| At::node(&node.id, operator)));
     }
+    view.iter().try_for_each(|view| view.check_used(section))?;
+    projected::check_cmb(section)?;
     section.blame(assemble(operators))
 }
 
@@ -110,6 +127,12 @@ fn operator(node: &str, entry: Entry) -> Result<(String, AnyOperator)> {
         }
         return Ok((WEIGHTS.into(), network));
     }
+    let (form, entry) = chosen(node, entry)?;
+    Ok((form.model.into(), (form.read)(&entry)?))
+}
+
+/// The form that the entry names, and the entry with that form's keys.
+fn chosen<'a>(node: &str, entry: Entry<'a>) -> Result<(&'static Form, Entry<'a>)> {
     let options: Vec<_> =
         forms().filter(|form| form.node == node).map(|form| (form.model, form)).collect();
     let form = entry.item.optional(MODEL, |model| model.choice(&options))?.unwrap_or(options[0].1);
@@ -125,7 +148,7 @@ fn operator(node: &str, entry: Entry) -> Result<(String, AnyOperator)> {
             )));
         }
     }
-    Ok((form.model.into(), (form.read)(&entry.checked(&[MODEL])?)?))
+    Ok((form, entry.checked(&[MODEL])?))
 }
 
 /// The network that the item names, if it does. An emulator's parameters may stand beside it.

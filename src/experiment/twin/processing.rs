@@ -15,7 +15,8 @@ const TIME_DEGREE: Key = Key::setting("time_degree", "of the surface, at most 30
 const FREQ_DEGREE: Key = Key::setting("freq_degree", "of the surface, at most 30").or(10.0);
 const CHANNELS: Key = Key::setting("channels", "in each block of frequency").or(1.0);
 const LST_BINS: Key = Key::setting("lst_bins", "or the bins in a sidereal day").optional();
-const MODE: Key = Key::setting("mode", "\"remove\", the default, or \"extract\"").optional();
+pub(super) const MODE: Key =
+    Key::setting("mode", "\"remove\", the default, or \"extract\"").optional();
 
 const fn widths(default: f64) -> Key {
     Key::setting("threshold", "in robust standard deviations").or(default).within(POSITIVE)
@@ -185,7 +186,7 @@ pub(super) const FORMS: &[Form] = &[
 ];
 
 /// A whole number, or its default.
-fn count(e: &Entry, name: &str) -> Result<usize> {
+pub(super) fn count(e: &Entry, name: &str) -> Result<usize> {
     e.get(name).map_or_else(|| Ok(e.number(name)? as usize), |item| item.whole())
 }
 
@@ -193,7 +194,7 @@ fn surface(e: &Entry, flagger: SurfaceFlagger) -> Result<SurfaceFlagger> {
     Ok(flagger.degrees(count(e, "time_degree")?, count(e, "freq_degree")?))
 }
 
-fn mode(e: &Entry) -> Result<FilterMode> {
+pub(super) fn mode(e: &Entry) -> Result<FilterMode> {
     let modes = [("remove", FilterMode::Remove), ("extract", FilterMode::Extract)];
     e.get("mode").map_or(Ok(FilterMode::default()), |mode| mode.choice(&modes))
 }

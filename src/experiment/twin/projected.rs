@@ -20,10 +20,13 @@ use crate::failure::Result;
 const NODES: [&str; 2] = ["foregrounds", "observed_astro_sky"];
 const KELVIN: Option<rheplicant::Dimension> = Some(Temperature);
 
-const MAP: Key = Key::table("map", "in kelvin: a formula in ra, dec, l and b, or a file", map::KEYS);
-const CMB: Key =
-    Key::setting("cmb", "\"included\" in the map, \"added\" to it or \"absent\"; needed for a file")
-        .optional();
+const MAP: Key =
+    Key::table("map", "in kelvin: a formula in ra, dec, l and b, or a file", map::KEYS);
+const CMB: Key = Key::setting(
+    "cmb",
+    "\"included\" in the map, \"added\" to it or \"absent\"; needed for a file",
+)
+.optional();
 
 const SCALED: &[Key] = &[
     Key::parameter("amplitude", "a map, at ref_freq").unit(Temperature),
@@ -51,8 +54,9 @@ const TABLE: &[Key] = &[
     CMB,
 ];
 const UNIFORM: &[Key] = &[Key::parameter("amplitude", "in every pixel").unit(Temperature)];
-const FREE: &[Key] = &[Key::parameter("temperature", "a map, or one for each channel; a formula may use freq")
-    .unit(Temperature)];
+const FREE: &[Key] =
+    &[Key::parameter("temperature", "a map, or one for each channel; a formula may use freq")
+        .unit(Temperature)];
 
 macro_rules! skies {
     ($node:expr) => {
@@ -112,7 +116,8 @@ pub(super) const FORMS: &[Form] = &[
             MAP,
             REF_FREQ,
             CMB,
-            Key::setting("lst_hours", "a list of the times that each sample is a mean of").optional(),
+            Key::setting("lst_hours", "a list of the times that each sample is a mean of")
+                .optional(),
         ],
         read: correction,
     },
@@ -130,7 +135,10 @@ pub(super) const FORMS: &[Form] = &[
             let (weight, mode) = (e.number("regularization")?, mode(e)?);
             let (tolerance, most) = (e.number("tolerance")?, count(e, "max_iterations")?);
             with_projector!(e, |projector| {
-                SkyFilter::new(projector, weight, mode).tolerance(tolerance).max_iterations(most).erase()
+                SkyFilter::new(projector, weight, mode)
+                    .tolerance(tolerance)
+                    .max_iterations(most)
+                    .erase()
             })
         },
     },
@@ -172,10 +180,12 @@ fn project(e: &Entry, model: impl SkyModel, is_above: bool) -> Result<AnyOperato
 fn cmb(e: &Entry, key: &str) -> Result<Cmb> {
     match e.get("cmb") {
         Some(item) => cmb_of(item),
-        None if e.require(key)?.each().iter().any(|map| map.entries().is_ok()) => Err(e.item.error(
-            "say whether the map holds the microwave background: add cmb = \"included\", or \
+        None if e.require(key)?.each().iter().any(|map| map.entries().is_ok()) => {
+            Err(e.item.error(
+                "say whether the map holds the microwave background: add cmb = \"included\", or \
              \"added\" or \"absent\" if it does not",
-        )),
+            ))
+        }
         None => Ok(Cmb::Absent),
     }
 }
@@ -191,8 +201,10 @@ pub(super) fn check_cmb(section: &Item) -> Result<()> {
     let stated = skies().filter_map(|sky| sky.get("cmb"));
     let mut stated = stated.filter(|item| cmb_of(item).is_ok_and(|cmb| cmb != Cmb::Absent));
     let Some(first) = stated.next() else { return Ok(()) };
-    let levels = members("uniform_sky").iter().chain(skies()).map(|item| item.nearest(&["amplitude"]));
-    let is_cmb = |item: &&Item| item.quantity(KELVIN).is_ok_and(|t| (t - UniformSky::CMB).abs() < 0.03);
+    let levels =
+        members("uniform_sky").iter().chain(skies()).map(|item| item.nearest(&["amplitude"]));
+    let is_cmb =
+        |item: &&Item| item.quantity(KELVIN).is_ok_and(|t| (t - UniformSky::CMB).abs() < 0.03);
     match stated.chain(levels.filter(is_cmb)).next() {
         Some(again) => Err(again.error(format!(
             "the microwave background would be counted twice, since a map has it as \"{}\"; \
@@ -237,7 +249,9 @@ fn moments(e: &Entry, nside: usize) -> Result<MomentSky> {
 fn table(e: &Entry, nside: usize) -> Result<TabulatedSky> {
     let (maps, freq) = (map::maps(e.require("maps")?, KELVIN, nside)?, e.list("freq")?);
     if freq.len() != maps.shape()[0] {
-        return Err(e.require("freq")?.expected(&format!("{} frequencies, one for each map", maps.shape()[0])));
+        return Err(e
+            .require("freq")?
+            .expected(&format!("{} frequencies, one for each map", maps.shape()[0])));
     }
     Ok(e.item.blame(TabulatedSky::new(maps, &freq))?.cmb(cmb(e, "maps")?))
 }
