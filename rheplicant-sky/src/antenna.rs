@@ -2,7 +2,8 @@
 
 use rheplicant::{Array, Error, Result, State};
 
-use crate::{Beam, DriftScan, GeneralPointing, POINTING, Pointing, PowerPattern, Projector, SELFROT};
+use crate::projectors::pointings;
+use crate::{Beam, DriftScan, GeneralPointing, Pointing, PowerPattern, Projector};
 
 /// A power pattern at a latitude. It points as a state's `pointing` says, or else at the zenith.
 #[derive(Clone, Debug)]
@@ -74,7 +75,7 @@ impl Antenna {
     }
 
     fn unmasked(&self, state: &State) -> Result<Scan> {
-        let (all, maps) = (pointings(state)?, self.pattern.maps(state.grid().freq(), self.nside)?);
+        let (all, maps) = (pointings(state, Some(Pointing::ZENITH))?, self.pattern.maps(state.grid().freq(), self.nside)?);
         let beam = Beam::from_maps(&maps, self.lmax)?;
         let beam = if self.is_free { beam.free() } else { beam };
         let angles = |p: &Pointing| [p.az_deg, p.el_deg, p.selfrot_deg];
@@ -91,23 +92,4 @@ impl Antenna {
         }
         GeneralPointing::new(beam, self.lat_deg).map(Scan::General)
     }
-}
-
-/// Where the antenna points at each sample.
-pub(crate) fn pointings(state: &State) -> Result<Vec<Pointing>> {
-    let (angles, turns) = (state.coord(POINTING), state.coord(SELFROT));
-    if let Some(angles) = angles.filter(|angles| angles.shape()[1] != 2) {
-        let found = format!("{} angles for each sample", angles.shape()[1]);
-        return Err(Error::shape(POINTING, found, "an azimuth and an elevation"));
-    }
-    let at = |sample| {
-        let [az_deg, el_deg] = angles.map_or([0.0, 90.0], |all| [0, 1].map(|n| all.at(sample, n)));
-        let selfrot_deg = turns.map_or(0.0, |turns| turns.at(sample, 0));
-        if !(az_deg + el_deg + selfrot_deg).is_finite() {
-            let found = format!("not finite at sample {sample}");
-            return Err(Error::setting(POINTING, found, "finite; drop that sample, or fill it in"));
-        }
-        Ok(Pointing { az_deg, el_deg, selfrot_deg })
-    };
-    (0..state.grid().shape()[0]).map(at).collect()
 }

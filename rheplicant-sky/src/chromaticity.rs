@@ -4,9 +4,9 @@ use burn::module::Module;
 use rheplicant::{Array, Error, Field, Grid, Operator, Result, State};
 use rheplicant_radio::ANTENNA;
 
-use crate::antenna::pointings;
+use crate::projectors::pointings;
 use crate::models::whole;
-use crate::{Antenna, Cmb, LST, POINTING, SELFROT, sidereal_times};
+use crate::{Antenna, Cmb, LST, POINTING, Pointing, SELFROT, sidereal_times};
 
 /// Divides the antenna's samples by the beam factor `C = <map>(freq) / <map>(ref_freq)`, where
 /// `<map>` is the mean of one map of the sky through the beam of that frequency.
@@ -52,7 +52,7 @@ impl ChromaticityCorrection {
 
     /// The beam factor in each channel: for each sample, or once if the times were given.
     pub fn factor(&self, state: &State) -> Result<Array> {
-        let (own, is_integrated) = (pointings(state)?, !self.lst_deg.is_empty());
+        let (own, is_integrated) = (pointings(state, Some(Pointing::ZENITH))?, !self.lst_deg.is_empty());
         let lst = if is_integrated { &self.lst_deg[..] } else { sidereal_times(state)? };
         let pointing = |sample: usize| own[if is_integrated { 0 } else { sample }];
         let (samples, channels) = (lst.len(), state.grid().shape()[1]);

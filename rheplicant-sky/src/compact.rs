@@ -6,10 +6,10 @@ use burn::module::Module;
 use rheplicant::{Array, Error, Field, Operator, Parameter, Result, State};
 use rheplicant_radio::log_ratios;
 
-use crate::antenna::pointings;
+use crate::projectors::{pointings, require_latitude};
 use crate::models::whole;
 use crate::patterns::LIGHT_SPEED;
-use crate::{Antenna, sidereal_times};
+use crate::{Antenna, Pointing, sidereal_times};
 
 /// In joules per kelvin.
 const BOLTZMANN: f64 = 1.380_649e-23;
@@ -55,9 +55,7 @@ impl CompactSources {
             }
             Ok(sofars::vm::s2c(source.ra_deg.to_radians(), source.dec_deg.to_radians()))
         };
-        if !(-90.0..=90.0).contains(&antenna.lat_deg) {
-            return Err(Error::setting("latitude", antenna.lat_deg, "between -90 and 90 degrees"));
-        }
+        require_latitude(antenna.lat_deg)?;
         let each = |name, value: fn(&CompactSource) -> f64| {
             let values: Vec<_> = sources.iter().map(value).collect();
             whole(name, values.into(), [1, sources.len().max(1)]).map(Parameter::from)
@@ -81,7 +79,7 @@ impl CompactSources {
             return Err(Error::shape("the number of sources times cells", size, expected));
         }
         let (mut angles, mut is_up) = (Vec::new(), Vec::new());
-        for (pointing, &lst) in pointings(state)?.into_iter().zip(sidereal_times(state)?) {
+        for (pointing, &lst) in pointings(state, Some(Pointing::ZENITH))?.into_iter().zip(sidereal_times(state)?) {
             let to_beam = pointing.to_equatorial(*lat_deg, lst).inverse();
             let to_ground = pointing.to_horizontal();
             for seen @ [x, y, z] in self.directions.iter().map(|&source| to_beam.apply(source)) {

@@ -158,7 +158,7 @@ fn a_source_rises_crosses_the_beam_and_sets() {
     let both = CompactSources::new(&[CYGNUS, other], 74e6, antenna.clone()).unwrap();
     matches_differences("sources", both, &at_times(&[10.0, 90.0, 300.0], &freq));
     let lost = at_times(&[0.0], &freq).with_coord(POINTING, Array::row([f64::NAN, 90.0])).unwrap();
-    refused(sources.forward(&lost), &["not finite at sample 0", "drop that sample"]);
+    refused(sources.forward(&lost), &["`pointing` at sample 0", "drop it"]);
     refused(
         CompactSources::new(&[CompactSource { dec_deg: 91.0, ..other }], 74e6, antenna),
         &["dec"],
