@@ -75,7 +75,10 @@ impl Antenna {
     }
 
     fn unmasked(&self, state: &State) -> Result<Scan> {
-        let (all, maps) = (pointings(state, Some(Pointing::ZENITH))?, self.pattern.maps(state.grid().freq(), self.nside)?);
+        let (all, maps) = (
+            pointings(state, Some(Pointing::ZENITH))?,
+            self.pattern.maps(state.grid().freq(), self.nside)?,
+        );
         let beam = Beam::from_maps(&maps, self.lmax)?;
         let beam = if self.is_free { beam.free() } else { beam };
         let angles = |p: &Pointing| [p.az_deg, p.el_deg, p.selfrot_deg];

@@ -4,8 +4,8 @@ use burn::module::Module;
 use rheplicant::{Array, Error, Field, Grid, Operator, Result, State};
 use rheplicant_radio::ANTENNA;
 
-use crate::projectors::pointings;
 use crate::models::whole;
+use crate::projectors::pointings;
 use crate::{Antenna, Cmb, LST, POINTING, Pointing, SELFROT, sidereal_times};
 
 /// Divides the antenna's samples by the beam factor `C = <map>(freq) / <map>(ref_freq)`, where
@@ -52,22 +52,29 @@ impl ChromaticityCorrection {
 
     /// The beam factor in each channel: for each sample, or once if the times were given.
     pub fn factor(&self, state: &State) -> Result<Array> {
-        let (own, is_integrated) = (pointings(state, Some(Pointing::ZENITH))?, !self.lst_deg.is_empty());
+        let (own, is_integrated) =
+            (pointings(state, Some(Pointing::ZENITH))?, !self.lst_deg.is_empty());
         let lst = if is_integrated { &self.lst_deg[..] } else { sidereal_times(state)? };
         let pointing = |sample: usize| own[if is_integrated { 0 } else { sample }];
         let (samples, channels) = (lst.len(), state.grid().shape()[1]);
         let grid = Grid::new(vec![0.0; samples], [state.grid().freq(), &[self.ref_freq]].concat())?;
-        let angles = Array::from_fn([samples, 2], |t, n| [pointing(t).az_deg, pointing(t).el_deg][n]);
+        let angles =
+            Array::from_fn([samples, 2], |t, n| [pointing(t).az_deg, pointing(t).el_deg][n]);
         let probe = State::new(&grid)
             .with_coord(LST, Array::column(lst))?
             .with_coord(POINTING, angles)?
             .with_coord(SELFROT, Array::from_fn([samples, 1], |t, _| pointing(t).selfrot_deg))?;
         let mut seen = self.antenna.mean(&self.map.map(|t| t - self.cmb.in_map()), &probe)?;
         if is_integrated {
-            seen = Array::from_fn([1, channels + 1], |_, n| (0..samples).map(|t| seen.at(t, n)).sum());
+            seen =
+                Array::from_fn([1, channels + 1], |_, n| (0..samples).map(|t| seen.at(t, n)).sum());
         }
         if !seen.values().iter().all(|&mean| mean > 0.0) {
-            return Err(Error::setting("map", "not above zero in the beam", "a temperature of the sky"));
+            return Err(Error::setting(
+                "map",
+                "not above zero in the beam",
+                "a temperature of the sky",
+            ));
         }
         Ok(Array::from_fn([seen.shape()[0], channels], |t, n| seen.at(t, n) / seen.at(t, channels)))
     }
@@ -75,13 +82,18 @@ impl ChromaticityCorrection {
 
 impl Operator for ChromaticityCorrection {
     fn forward(&self, state: &State) -> Result<State> {
-        let state = if state.checks_values() { state.with_absolute_weights()? } else { state.clone() };
+        let state =
+            if state.checks_values() { state.with_absolute_weights()? } else { state.clone() };
         let (factor, fraction) = (self.factor(&state)?, self.antenna.sky_fraction(&state)?);
         let (shape, cmb, switch) = (state.grid().shape(), self.cmb.in_sky(), state.main_switch());
         let antenna = switch.and_then(|switch| switch.names().position(|name| name == ANTENNA));
         let is_sky = |t: usize| switch.is_none_or(|switch| Some(switch.index()[t]) == antenna);
         if !(0..shape[0]).any(is_sky) {
-            return Err(Error::setting("the switch", "never on `antenna`", "on it for some sample"));
+            return Err(Error::setting(
+                "the switch",
+                "never on `antenna`",
+                "on it for some sample",
+            ));
         }
         let gain = Array::from_fn(shape, |t, n| {
             if is_sky(t) { (fraction[n] * factor.at(t, n)).recip() } else { 1.0 }

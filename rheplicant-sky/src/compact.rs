@@ -6,9 +6,9 @@ use burn::module::Module;
 use rheplicant::{Array, Error, Field, Operator, Parameter, Result, State};
 use rheplicant_radio::log_ratios;
 
-use crate::projectors::{pointings, require_latitude};
 use crate::models::whole;
 use crate::patterns::LIGHT_SPEED;
+use crate::projectors::{pointings, require_latitude};
 use crate::{Antenna, Pointing, sidereal_times};
 
 /// In joules per kelvin.
@@ -75,11 +75,14 @@ impl CompactSources {
         let ([samples, channels], count) = (state.grid().shape(), self.directions.len());
         let size = (samples * channels).saturating_mul(count);
         if size > crate::HealpixMaps::MAX_VALUES {
-            let expected = format!("at most {}; put faint ones in a map", crate::HealpixMaps::MAX_VALUES);
+            let expected =
+                format!("at most {}; put faint ones in a map", crate::HealpixMaps::MAX_VALUES);
             return Err(Error::shape("the number of sources times cells", size, expected));
         }
         let (mut angles, mut is_up) = (Vec::new(), Vec::new());
-        for (pointing, &lst) in pointings(state, Some(Pointing::ZENITH))?.into_iter().zip(sidereal_times(state)?) {
+        for (pointing, &lst) in
+            pointings(state, Some(Pointing::ZENITH))?.into_iter().zip(sidereal_times(state)?)
+        {
             let to_beam = pointing.to_equatorial(*lat_deg, lst).inverse();
             let to_ground = pointing.to_horizontal();
             for seen @ [x, y, z] in self.directions.iter().map(|&source| to_beam.apply(source)) {
@@ -90,9 +93,11 @@ impl CompactSources {
         let (power, maps) = (pattern.towards(freq, &angles)?, pattern.maps(freq, *nside)?);
         let scale = |(channel, fraction): (usize, f64)| {
             let mean = maps.row_values(channel).iter().sum::<f64>() / maps.shape()[1] as f64;
-            JANSKY * (LIGHT_SPEED / freq[channel]).powi(2) / (8.0 * PI * BOLTZMANN * mean * fraction)
+            JANSKY * (LIGHT_SPEED / freq[channel]).powi(2)
+                / (8.0 * PI * BOLTZMANN * mean * fraction)
         };
-        let scales: Vec<_> = self.antenna.sky_fraction(state)?.into_iter().enumerate().map(scale).collect();
+        let scales: Vec<_> =
+            self.antenna.sky_fraction(state)?.into_iter().enumerate().map(scale).collect();
         Ok(Array::from_fn([samples, count * channels], |sample, column| {
             let (at, channel) = (sample * count + column % count, column / count);
             if is_up[at] { scales[channel] * power.at(channel, at) } else { 0.0 }
@@ -107,7 +112,9 @@ impl Operator for CompactSources {
         let spectra = self.flux.field() * (self.spectral_index.field() * -logs).exp();
         let each = self.response(state)?.to_tensor(state.device())
             * spectra.tensor().reshape([1, channels * count]);
-        state.with_data(each.reshape([samples * channels, count]).sum_dim(1).reshape([samples, channels]))
+        state.with_data(
+            each.reshape([samples * channels, count]).sum_dim(1).reshape([samples, channels]),
+        )
     }
 
     fn node(&self) -> Option<&str> {

@@ -59,7 +59,9 @@ fn sidereal(site: &Item, state: &State) -> Result<Vec<f64>> {
                 return Err(item.expected("hours between 0 and 24; divide degrees by 15"));
             }
             let rate = if field.spans()[0] { 0.0 } else { 360.0 / SIDEREAL_DAY };
-            let angle = |(sample, t)| (15.0 * hours.at(sample, 0) + rate * t).rem_euclid(360.0);
+            let angle = |(sample, t): (usize, f64)| {
+                (15.0 * hours.at(sample, 0) + rate * t).rem_euclid(360.0)
+            };
             Ok(time.copied().enumerate().map(angle).collect())
         }
         (None, Some(item), Some(&Label::Number(epoch))) => {

@@ -127,4 +127,3 @@ impl SkyModel for MomentSky {
         Ok(self.cmb.added_to(sky, pixels, state))
     }
 }
-

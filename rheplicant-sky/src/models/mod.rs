@@ -74,6 +74,8 @@ pub(crate) fn whole(name: &str, maps: Array, shape: [usize; 2]) -> Result<Array>
     }
     match maps.values().iter().filter(|value| !value.is_finite()).count() {
         0 => Ok(maps),
-        blanks => Err(Error::setting(name, format!("blank in {blanks} places"), "whole; fill them")),
+        blanks => {
+            Err(Error::setting(name, format!("blank in {blanks} places"), "whole; fill them"))
+        }
     }
 }

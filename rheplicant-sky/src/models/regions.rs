@@ -25,7 +25,8 @@ impl RegionalSky {
     /// each pixel that lies in that region.
     pub fn new(map: Array, regions: Array, spectral_index: &[f64], ref_freq: f64) -> Result<Self> {
         let (count, pixels) = (spectral_index.len(), counted(map.shape()[1])?);
-        let (map, regions) = (whole("map", map, [1, pixels])?, whole("regions", regions, [count, pixels])?);
+        let (map, regions) =
+            (whole("map", map, [1, pixels])?, whole("regions", regions, [count, pixels])?);
         let shares = |pixel| (0..count).map(|region| regions.at(region, pixel)).sum::<f64>();
         if let Some(pixel) = (0..pixels).find(|&pixel| (shares(pixel) - 1.0).abs() > 1e-9) {
             let found = format!("{} in all at pixel {pixel}", shares(pixel));
@@ -51,7 +52,11 @@ impl RegionalSky {
         let of = |value: f64| (((value - low) / span * count as f64) as usize).min(count - 1);
         if let Some(empty) = (0..count).find(|&region| map.iter().all(|&v| of(v) != region)) {
             let found = format!("without a pixel in interval {} of {count}", empty + 1);
-            return Err(Error::setting("regions", found, "spread over them all; use fewer indices"));
+            return Err(Error::setting(
+                "regions",
+                found,
+                "spread over them all; use fewer indices",
+            ));
         }
         Ok(Array::from_fn([count, map.len()], |region, pixel| (of(map[pixel]) == region).into()))
     }
@@ -72,10 +77,10 @@ impl SkyModel for RegionalSky {
         let templates = Array::from_fn(self.regions.shape(), |region, pixel| {
             self.regions.at(region, pixel) * (self.map.at(0, pixel) - self.cmb.in_map())
         });
-        let spectra = (self.spectral_index.field().transpose() * -logs(state, self.ref_freq)?).exp()
+        let spectra = (self.spectral_index.field().transpose() * -logs(state, self.ref_freq)?)
+            .exp()
             * self.scale.field();
         let sky = Sky::separable(spectra.tensor(), templates.to_tensor(state.device()));
         Ok(self.cmb.added_to(sky, self.map.shape()[1], state))
     }
 }
-

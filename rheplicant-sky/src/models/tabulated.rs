@@ -37,7 +37,9 @@ impl TabulatedSky {
     fn at(&self, freq: f64, step: f64, into: &mut Vec<f64>) -> Result<()> {
         let (held, added) = (self.cmb.in_map(), self.cmb.in_sky());
         if (step - step.round()).abs() < 1e-12 {
-            into.extend(self.maps.row_values(step.round() as usize).iter().map(|t| t + (added - held)));
+            into.extend(
+                self.maps.row_values(step.round() as usize).iter().map(|t| t + (added - held)),
+            );
             return Ok(());
         }
         let [below, above] = [step as usize, step as usize + 1];
@@ -46,7 +48,11 @@ impl TabulatedSky {
             let [low, high] = [low - held, high - held];
             if low <= 0.0 || high <= 0.0 {
                 let expected = "above zero to be interpolated; give a map at each channel instead";
-                return Err(Error::setting("maps", format!("{} K in a pixel", low.min(high)), expected));
+                return Err(Error::setting(
+                    "maps",
+                    format!("{} K in a pixel", low.min(high)),
+                    expected,
+                ));
             }
             into.push(low * (high / low).powf(part) + added);
         }
@@ -68,4 +74,3 @@ impl SkyModel for TabulatedSky {
         Ok(Sky::maps(Array::new([freq.len(), pixels], values)?.to_tensor(state.device())))
     }
 }
-
