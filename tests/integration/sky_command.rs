@@ -210,7 +210,7 @@ fn the_ground_the_ionosphere_and_the_sources_join_a_projected_sky() {
 fn a_map_is_made_from_a_scan_and_the_filters_use_the_same_beam() {
     let sandbox = sandbox();
     let free = format!("{SKY}={{model='free',sky.temperature='100 + 50*cos(dec)*cos(ra)'}}");
-    let latent = "latents.map={into='observed_astro_sky.sky.temperature',prior='normal(100,50)'}";
+    let latent = "latents.map={into='observed_astro_sky.sky.temperature',prior='normal(100,50)',regularised=true}";
     let scan = ["twin.beam={fwhm=90,ref_freq=7e7,nside=2}", "grid.time={step='10 min',count=144}"];
     let settings = [
         &free,

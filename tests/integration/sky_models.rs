@@ -133,7 +133,7 @@ const CYGNUS: CompactSource =
 #[test]
 fn a_source_rises_crosses_the_beam_and_sets() {
     let (lst, freq, latitude) = (linspace(0.0, 355.0, 72), [60e6, 90e6], -10f64);
-    let antenna = Antenna::new(PowerPattern::gaussian(50.0, 60e6, 1.0).unwrap(), latitude, 32);
+    let antenna = Antenna::new(PowerPattern::gaussian(50.0, 60e6, 1.0).unwrap(), latitude, 128);
     let sources = CompactSources::new(&[CYGNUS], 74e6, antenna.clone()).unwrap();
     let got = sources.forward(&at_times(&lst, &freq)).unwrap().into_data().unwrap();
     let want = Array::from_fn(got.shape(), |t, n| {
@@ -148,7 +148,8 @@ fn a_source_rises_crosses_the_beam_and_sets() {
         let flux = 17_000e-26 * (freq[n] / 74e6).powf(-0.7);
         if up > 0.0 { flux * area / (2.0 * 1.380_649e-23) } else { 0.0 }
     });
-    close("temperature", got.values(), want.values(), 3e-4);
+    // The solid angle is a sum over pixels, whose error falls as 1 / nside^2.
+ close("temperature", got.values(), want.values(), 1.0 / 128f64.powi(2));
     assert!(
         got.values().iter().zip(want.values()).all(|(got, want)| (*got == 0.0) == (*want == 0.0))
     );

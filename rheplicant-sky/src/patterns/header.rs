@@ -90,7 +90,7 @@ impl Header {
             total: scale(total)?,
             parts,
             quantity: written.unwrap_or_default().replace([' ', '\t', '"', ',', ';'], ""),
-            has_commas: line.contains(','),
+            has_commas: line.replace([' ', '"'], "").contains("],"),
         })
     }
 }
