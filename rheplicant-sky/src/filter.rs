@@ -6,7 +6,7 @@ use rheplicant::{
     Array, Error, Execution, Field, Operator, Parameter, Result, State, Varies, device,
 };
 use rheplicant_compile::{Function, HostOp, Port};
-use rheplicant_radio::FilterMode;
+use rheplicant_radio::{ANTENNA, FilterMode};
 
 use crate::Projector;
 use crate::map_solver::Solve;
@@ -72,6 +72,14 @@ impl<P: Projector> SkyFilter<P> {
         Error::require_positive("the filter's tolerance", self.tolerance)?;
         if self.max_iterations == 0 {
             return Err(Error::setting("the filter's iteration limit", 0, "at least 1"));
+        }
+        if let Some(switch) = state.main_switch() {
+            let names: Vec<_> = switch.names().collect();
+            if let Some(&at) = switch.index().iter().find(|&&at| names[at] != ANTENNA) {
+                let expected =
+                    "on the antenna alone for a map; calibrate with a switch ratio first";
+                return Err(Error::setting("the switch", format!("on `{}`", names[at]), expected));
+            }
         }
         let regularization = self.regularization.on(state, "regularization", Varies::Never)?;
         if state.checks_values() {

@@ -80,8 +80,9 @@ fn every_unit_angle_convention_and_row_order_gives_one_pattern() {
     let mut split = format!("# a comment\nTheta [deg.]  Phi [deg.]  {parts}\n");
     for (theta, phi) in angles(0, 180, 30).flat_map(|t| angles(0, 330, 30).map(move |p| (t, p))) {
         let field = pattern(theta, phi).sqrt();
-        split += &format!("{theta} {phi} 0 {} {}\n", 0.6 * field, -0.8 * field);
+        split += &format!("{theta} {phi} 0 {} {}\n", 0.6 * field, 0.8 * field);
     }
+    refused(read(split.replacen(" 0 1.2 ", " 0 -1.2 ", 1)), &[":3:", "negative"]);
     let utf16 = format!("\u{FEFF}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts = [
         export("Abs(Dir.)[      ]", whole, |power| power),

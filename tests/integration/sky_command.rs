@@ -303,6 +303,12 @@ fn unsound_skies_beams_and_sites_are_refused_with_the_remedy() {
     sandbox.refuses(&command("simulate", "base.toml", &twice), &["uniform_sky", "counted twice"]);
     let moving = ["site.azimuth='t/100'", "twin.beam_spill={model='horizon',t_ground=290}"];
     sandbox.refuses(&command("simulate", "base.toml", &moving), &["pointing", "hold it still"]);
+    let switched = [
+        "twin.filters={model='sky',regularization=1}",
+        "grid.switch=['antenna','load']",
+        "twin.cal_loads.load=300",
+    ];
+    sandbox.refuses(&command("process", "base.toml", &switched), &["`load`", "switch ratio"]);
     let listing = sandbox.call(&["operators"]).stdout;
     for heading in [
         "beam, model = \"cst\"",

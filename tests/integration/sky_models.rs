@@ -149,7 +149,7 @@ fn a_source_rises_crosses_the_beam_and_sets() {
         if up > 0.0 { flux * area / (2.0 * 1.380_649e-23) } else { 0.0 }
     });
     // The solid angle is a sum over pixels, whose error falls as 1 / nside^2.
- close("temperature", got.values(), want.values(), 1.0 / 128f64.powi(2));
+    close("temperature", got.values(), want.values(), 1.0 / 128f64.powi(2));
     assert!(
         got.values().iter().zip(want.values()).all(|(got, want)| (*got == 0.0) == (*want == 0.0))
     );

@@ -149,7 +149,11 @@ fn parse(path: &Path, text: &str) -> Result<(Header, Vec<Row>), FileError> {
         let power = |(at, scale): (usize, Scale)| value(at).map(|value| scale.power(value));
         let total = power(header.total)?;
         let parts = match header.parts {
-            Some([first, second]) if total == 0.0 => power(first)? + power(second)?,
+            Some([first, second]) if total == 0.0 => {
+                let (first, second) = (power(first)?, power(second)?);
+                // A negative magnitude is refused, so the other must not hide it.
+                if first.min(second) < 0.0 { f64::NAN } else { first + second }
+            }
             _ => 0.0,
         };
         let angles = [angle(header.angles[0])?, angle(header.angles[1])?];
