@@ -11,35 +11,47 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
 GRIDS = [(64, 8), (1024, 256), (4096, 1024), (100, 13), (300, 70), (2000, 20), (50, 3000)]
-SIZES = {
+POSTERIORS = ["eight_schools", "gp_regr", "kilpisjarvi", "garch"]
+SIZES: dict[str, Sequence[tuple[int, ...]]] = {
     "gradient": GRIDS,
     "forward": GRIDS,
     "draws": [(64, 8), (1024, 256), (200, 50)],
     "nuts": [(64, 8), (200, 50)],
     "joint": [(64, 8)],
+    "custom": [(12, 2), (64, 8)],
+    **{name: [()] for name in ("evidence", "evidence_jax", *POSTERIORS)},
     "train": GRIDS,
     "drift": [(16, 4)],
     "quadrature": [(64, 64), (128, 64)],
     "synthesis": [(64, 64), (128, 64)],
     "vi": [(64, 8), (100, 13), (300, 70)],
+    "plume": [(227, 1)],
+    "markov": [(100_000, 1), (1_000_000, 1)],
     "vi_full": [(64, 8), (200, 50)],
 }
 # The script and first arguments of each workload that `time_reference.py` does not time.
 PEERS = {
     "joint": ["time_nutpie.py"],
+    "custom": ["time_emcee.py"],
     "quadrature": ["time_ducc.py", "quadrature"],
     "synthesis": ["time_ducc.py", "synthesis"],
+    "plume": ["time_gp.py", "plume"],
+    "markov": ["time_gp.py", "markov"],
+    "evidence": ["time_nested.py", "dynesty"],
+    "evidence_jax": ["time_nested.py", "blackjax"],
+    **{name: ["time_nuts_rs.py", name] for name in POSTERIORS},
     "train": ["time_training.py"],
     "vi": ["time_vi.py", "vi"],
     "vi_full": ["time_vi.py", "vi_full"],
 }
 GPU_GRIDS = [(64, 8), (1024, 256), (4096, 1024), (8192, 8192), (20000, 700)]
-GPU_SIZES = {
+GPU_SIZES: dict[str, Sequence[tuple[int, ...]]] = {
     "gradient": GPU_GRIDS,
     "forward": GPU_GRIDS,
     "draws": [(4096, 1024), (3000, 300)],
@@ -64,7 +76,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / size:.3g} {unit}"
 
 
-def row(workload: str, size: tuple[int, int], bench: list[str]) -> str:
+def row(workload: str, size: tuple[int, ...], bench: list[str]) -> str:
     """One line of the table. The reference needs minutes for `joint`, so nutpie is its peer."""
     grid = [str(n) for n in size]
     script = PEERS.get(workload, ["time_reference.py", workload])

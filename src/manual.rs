@@ -15,6 +15,7 @@ pages! {
     writing_operators: "../docs/writing-operators.md",
     operators: "../docs/operators.md",
     engines: "../docs/engines.md",
+    samplers: "../docs/samplers.md",
     modules: "../docs/modules.md",
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",
@@ -24,4 +25,5 @@ pages! {
     sky_files: "../docs/maps-and-beams.md",
     gpu: "../docs/gpu.md",
     processing: "../docs/processing.md",
+    gaussian_processes: "../docs/gaussian-processes.md",
 }

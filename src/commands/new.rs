@@ -16,7 +16,7 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 10] = examples!(
+const EXAMPLES: [(&str, &str); 11] = examples!(
     "tour",
     "foreground",
     "joint",
@@ -24,6 +24,7 @@ const EXAMPLES: [(&str, &str); 10] = examples!(
     "edges",
     "night",
     "drift_scan",
+    "smooth_receiver",
     "edges_calibration",
     "surrogate",
     "emulator"

@@ -4,15 +4,20 @@ mod checks;
 mod describe;
 mod document;
 mod engine;
+mod field_prior;
+mod gp;
 mod grid;
 mod latents;
 mod locate;
+mod nested;
 mod noise;
 mod order;
 mod process;
 mod reflection_file;
 mod rhino;
+mod samplers;
 mod site;
+mod spans;
 mod train;
 mod twin;
 mod values;
@@ -81,6 +86,11 @@ impl Experiment {
         }
         rhino::fill_thermistors(&mut document, recording.as_ref())?;
         let (flags, weights) = request.side_files(state.grid().shape())?;
+
+        let flags = match document.get("data").and_then(|data| data.get("flags")) {
+            Some(table) if table.entries().is_ok() => Some(spans::flags(table, state.grid())?),
+            _ => flags,
+        };
         let twin = twin::twin(&document, &state)?;
         Ok(Self { document, seed, state, twin, recording, flags, weights, execution })
     }
@@ -241,7 +251,11 @@ fn request(section: &Item) -> Result<Request> {
     let columns = Role::ALL.into_iter().map(column).collect::<Result<_>>()?;
     Ok(Request {
         columns,
-        flags: section.optional("flags", Item::file)?,
+        flags: section
+            .get("flags")
+            .filter(|flags| flags.entries().is_err())
+            .map(Item::file)
+            .transpose()?,
         weights: section.optional("weights", Item::file)?,
         rhino: section.optional("rhino", rhino::request)?,
     })

@@ -3,6 +3,7 @@
 //! A run is a pure function of its key, so it resumes by starting again and letting each loop pick
 //! up its own state. The files need not agree with each other, and each is replaced atomically.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -26,6 +27,8 @@ pub struct Checkpoints {
     fingerprint: Fingerprint,
     /// Whether the folder and its fingerprint exist. A short run never makes them.
     is_made: Mutex<bool>,
+    /// How many loops have had each key.
+    uses: Mutex<HashMap<[u32; 2], u64>>,
     pub(super) every: Duration,
     pub(super) opened: Instant,
 }
@@ -39,13 +42,28 @@ impl Checkpoints {
         engine: &impl Serialize,
         key: Key,
     ) -> Result<Self> {
-        let (folder, fingerprint) = (folder.into(), Fingerprint::new(target, engine, key)?);
+        Self::of(folder.into(), Fingerprint::new(target, engine, key)?)
+    }
+
+    /// The same for training a network, which itself refuses to continue if its task has changed.
+    pub fn for_training(folder: impl Into<PathBuf>, key: Key) -> Result<Self> {
+        Self::of(folder.into(), Fingerprint::of_key(key))
+    }
+
+    fn of(folder: PathBuf, fingerprint: Fingerprint) -> Result<Self> {
         let earlier: Option<Fingerprint> = read(&folder.join(FINGERPRINT))?;
         if let Some(what) = earlier.as_ref().and_then(|earlier| fingerprint.change(earlier)) {
             return Err(Error::Changed { folder: folder.display().to_string(), what });
         }
         let (is_made, every) = (Mutex::new(earlier.is_some()), Duration::from_secs(60));
-        Ok(Self { folder, fingerprint, is_made, every, opened: Instant::now() })
+        Ok(Self {
+            folder,
+            fingerprint,
+            is_made,
+            uses: Mutex::default(),
+            every,
+            opened: Instant::now(),
+        })
     }
 
     /// Saves this often, in place of once a minute.
@@ -56,6 +74,37 @@ impl Checkpoints {
     /// Whether `folder` holds checkpoints.
     pub fn exist(folder: &Path) -> bool {
         folder.join(FINGERPRINT).exists()
+    }
+
+    /// Removes the checkpoints in `folder`, and the folder if they were all that it held.
+    pub fn remove(folder: &Path) -> io::Result<()> {
+        if !folder.is_dir() {
+            return Ok(());
+        }
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            if name.ends_with(".state") || name.contains(".state-partial-") {
+                fs::remove_file(&path)?;
+            }
+        }
+        _ = fs::remove_dir(folder);
+        Ok(())
+    }
+
+    /// Text that is the same only for the same run.
+    pub fn fingerprint(&self) -> String {
+        format!("{:?}", self.fingerprint)
+    }
+
+    /// A name of its own for a loop, even if an engine that starts over gives it an earlier one's key.
+    pub(super) fn name(&self, key: Key) -> Key {
+        let mut uses = self.uses.lock().unwrap_or_else(PoisonError::into_inner);
+        key.child(*uses.entry(key.words()).and_modify(|count| *count += 1).or_default())
+    }
+
+    pub(super) fn changed(&self, what: &'static str) -> Error {
+        Error::Changed { folder: self.folder.display().to_string(), what }
     }
 
     pub(super) fn load<S: DeserializeOwned>(&self, key: Key) -> Result<Option<S>> {
@@ -84,7 +133,7 @@ impl Checkpoints {
 /// A file is CBOR, and then its checksum.
 fn write(path: &Path, value: &impl Serialize) -> Result<()> {
     let bytes = encode(value)?;
-    let partial = path.with_extension(format!("partial-{}", std::process::id()));
+    let partial = path.with_extension(format!("state-partial-{}", std::process::id()));
     let replace = || {
         let mut file = File::create(&partial)?;
         file.write_all(&bytes)?;

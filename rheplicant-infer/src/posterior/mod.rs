@@ -3,16 +3,18 @@
 mod netcdf;
 mod summary;
 mod table;
+mod weighted;
 
 use indexmap::IndexMap;
 use rheplicant::Array;
 
 pub use summary::{Problem, Statistics, Summary};
 pub use table::Table;
+pub use weighted::Weighted;
 
 use crate::error::require;
 use crate::latent::{by_name, dimension};
-use crate::{Fit, Loss, Result, Site, Target, Values};
+use crate::{Fit, Loss, NestedRun, Result, Site, Target, Values};
 
 /// The most values that a posterior may hold: 8 GiB.
 const MAX_VALUES: usize = 1 << 30;
@@ -59,6 +61,10 @@ pub struct Posterior {
     pub pareto_k: Option<f64>,
     /// For a variational fit its loss, and for an ensemble each member's.
     pub losses: Vec<Loss>,
+    /// The weighted points behind the draws, if they were resampled.
+    pub weighted: Option<Weighted>,
+    /// For nested sampling, its modes and the rest of its record.
+    pub nested: Option<NestedRun>,
     pub(crate) problems: Vec<Problem>,
     /// By name, a value for each draw.
     pub(crate) statistics: IndexMap<&'static str, Vec<f64>>,
@@ -83,6 +89,8 @@ impl Posterior {
             fit: None,
             pareto_k: None,
             losses: Vec::new(),
+            nested: None,
+            weighted: None,
             problems: Vec::new(),
             statistics: IndexMap::new(),
             best: values[..dimension(sites)].to_vec(),
@@ -132,16 +140,18 @@ impl Posterior {
         }
     }
 
-    /// Takes in each draw's log density, and whether a trajectory on the way to it diverged.
+    /// Takes in each draw's log density.
+    pub(crate) fn record_density(&mut self, log_density: Vec<f64>) {
+        self.best = self.draw(crate::diagnostics::highest(&log_density)).to_vec();
+        self.statistics.insert("lp", log_density);
+    }
+
+    /// Takes in that, and whether a trajectory on the way to each draw diverged.
     pub(crate) fn record_chains(&mut self, log_density: Vec<f64>, diverged: Vec<bool>) {
-        let best = log_density.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1));
-        self.best = self.draw(best.map_or(0, |(index, _)| index)).to_vec();
+        self.record_density(log_density);
         let count = diverged.iter().filter(|&&diverged| diverged).count();
         self.problems.extend((count > 0).then_some(Problem::Divergences { count }));
-        self.statistics.extend([
-            ("lp", log_density),
-            ("diverging", diverged.into_iter().map(f64::from).collect()),
-        ]);
+        self.statistics.insert("diverging", diverged.into_iter().map(f64::from).collect());
     }
 
     /// For a model, adds how well the best point fits it, and whether it ran compiled.
@@ -160,7 +170,9 @@ impl Posterior {
             ));
         }
         self.notes.extend(model.check_identifiable()?.and_then(|report| report.prior_only_note()));
-        let has_factors = !model.joint.space.factors.is_empty();
+        self.notes.extend(model.field_notes(&self.best)?);
+        let space = &model.joint.space;
+        let has_factors = !space.factors.is_empty() || space.wholes.iter().any(Option::is_some);
         let density = has_factors.then(|| model.standard_density(true)).transpose()?;
         let fallback = model.fallback().or(density.and_then(|density| density.fallback()));
         self.notes.extend(
