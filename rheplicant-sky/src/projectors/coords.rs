@@ -17,7 +17,7 @@ pub fn sidereal_times(state: &State) -> Result<&[f64]> {
 }
 
 /// The pointing of each sample. What the state lacks is taken from `default`, if there is one.
-pub(super) fn pointings(state: &State, default: Option<Pointing>) -> Result<Vec<Pointing>> {
+pub(crate) fn pointings(state: &State, default: Option<Pointing>) -> Result<Vec<Pointing>> {
     let aims = match default {
         Some(own) => {
             optional(state, POINTING, 2)?.cloned().unwrap_or([own.az_deg, own.el_deg].into())
@@ -31,7 +31,7 @@ pub(super) fn pointings(state: &State, default: Option<Pointing>) -> Result<Vec<
     Ok((0..state.grid().shape()[0]).map(at).collect())
 }
 
-pub(super) fn require_latitude(lat_deg: f64) -> Result<f64> {
+pub(crate) fn require_latitude(lat_deg: f64) -> Result<f64> {
     if (-90.0..=90.0).contains(&lat_deg) {
         return Ok(lat_deg);
     }
