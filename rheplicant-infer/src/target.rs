@@ -275,6 +275,7 @@ pub(crate) fn value_and_gradient(
     Ok(value[0])
 }
 
+#[inline]
 pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
     // Four running sums, so that the additions need not wait for each other.
     let ((a4, a_rest), (b4, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
@@ -289,6 +290,7 @@ pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 /// `y += scale * x`.
+#[inline]
 pub(crate) fn add_scaled(y: &mut [f64], scale: f64, x: &[f64]) {
     y.iter_mut().zip(x).for_each(|(y, x)| *y += scale * x);
 }

@@ -240,10 +240,17 @@ fn a_mode_across_the_seam_of_a_phase_is_one_mode() {
 }
 
 #[test]
-fn too_short_a_walk_and_a_posterior_beyond_the_prior_fail_the_verdict() {
-    let lazy = Nested { slice_steps: Some(1), ..by(Replacement::Slice) };
-    let problems = run(&lazy, &last("correlated_gaussian", 10).target, 15).summary().problems;
-    assert!(!problems.is_empty());
+fn uneven_ranks_and_a_posterior_beyond_the_prior_fail_the_verdict() {
+    // Later points come out higher, as they would from a sampler that favours the centre.
+    let calls = std::sync::atomic::AtomicU32::new(0);
+    let bonus = move || 1e-4 * f64::from(calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+    let drifting = boxed(&[[-1.0, 1.0]], move |x| bonus() - x[0] * x[0]);
+    let short = Nested { stop: vec![Stop::Iterations(100)], ..Nested::default() };
+    let problems = run(&short, &drifting, 15).summary().problems;
+    assert!(
+        problems.iter().any(|problem| matches!(problem, Problem::NotUniform { .. })),
+        "{problems:?}"
+    );
 
     let state = rheplicant::State::new(&grid(1, 4));
     let model = Model::builder(Level::new(0.0), &state)
@@ -286,6 +293,7 @@ fn nested_settings_are_refused_by_name() {
     let plain = Nested::default;
     refused(check(Nested { live: Some(3), ..plain() }), &["live points"]);
     refused(check(Nested { batch: Some(400), ..plain() }), &["batch", "half"]);
+    refused(check(Nested { slice_steps: Some(0), ..plain() }), &["slice_steps"]);
     refused(check(Nested { stop: vec![], ..plain() }), &["stopping rules"]);
     refused(check(Nested { stop: vec![Stop::Remaining(f64::NAN)], ..plain() }), &["remaining"]);
     refused(check(Nested { periodic: vec!["x9".into()], ..plain() }), &["x9", "periodic"]);

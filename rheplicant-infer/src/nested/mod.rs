@@ -150,9 +150,15 @@ impl Nested {
             require((least..=MAX_LIVE).contains(&count), name, count, &expected)
         };
         sized("the number of live points", live)?;
-        let (batch, steps) = (self.batch.unwrap_or(1), self.slice_steps.unwrap_or(1));
+        let (batch, steps) = (self.batch.unwrap_or(1), self.slice_steps.unwrap_or(dim));
         require((1..=live / 2).contains(&batch), "batch", batch, "from 1 to half the live points")?;
-        require((1..=10_000).contains(&steps), "slice_steps", steps, "between 1 and 10000")?;
+        // A shorter walk biases the evidence in a way that no diagnostic can see.
+        require(
+            (dim..=10_000).contains(&steps),
+            "slice_steps",
+            steps,
+            "from the number of unknowns to 10000",
+        )?;
         require(!self.stop.is_empty(), "the list of stopping rules", "empty", "one or more rules")?;
         self.stop.iter().try_for_each(|rule| rule.check())?;
         if let Some(goal) = &self.dynamic {

@@ -6,6 +6,7 @@
 use faer::{Mat, MatRef, Side};
 use rheplicant::Stream;
 
+use super::square::{MAX_SIZE, Square};
 use crate::target::{Point, add_scaled, dot};
 
 /// Added to both scatter matrices, so that a short window still gives a metric.
@@ -52,13 +53,15 @@ pub(crate) struct InverseMass {
     scales: Vec<f64>,
     directions: Vec<(Vec<f64>, f64)>,
     scratch: Vec<f64>,
+    /// The whole matrix, and the root that colours a momentum, where that is quicker.
+    dense: Option<[Square; 2]>,
 }
 
 impl InverseMass {
     pub fn diagonal(variances: impl Iterator<Item = f64>) -> Self {
         let scales: Vec<f64> =
             variances.map(|variance| variance.clamp(1e-20, 1e20).sqrt()).collect();
-        Self { scratch: scales.clone(), scales, directions: Vec::new() }
+        Self { scratch: scales.clone(), scales, directions: Vec::new(), dense: None }
     }
 
     pub fn scales(&self) -> &[f64] {
@@ -68,6 +71,7 @@ impl InverseMass {
     /// Drops all but the `rank` most stretched or squeezed directions, and gives those.
     pub fn strongest(&mut self, rank: usize) -> &[(Vec<f64>, f64)] {
         self.directions.sort_by(|a, b| b.1.ln().abs().total_cmp(&a.1.ln().abs()));
+        self.dense = self.dense.take().filter(|_| self.directions.len() <= rank);
         self.directions.truncate(rank);
         &self.directions
     }
@@ -80,6 +84,9 @@ impl InverseMass {
 
     /// `out = S x`.
     pub fn apply(&mut self, x: &[f64], out: &mut [f64]) {
+        if let Some([whole, _]) = &self.dense {
+            return whole.apply(x, out);
+        }
         self.scratch
             .iter_mut()
             .zip(x.iter().zip(&self.scales))
@@ -91,6 +98,14 @@ impl InverseMass {
     /// A draw with covariance `S^-1`.
     pub fn draw_momentum(&mut self, stream: &mut Stream, out: &mut [f64]) {
         stream.fill_normal(&mut self.scratch);
+        match &self.dense {
+            Some([_, root]) => root.apply(&self.scratch, out),
+            None => self.colour(out),
+        }
+    }
+
+    /// From white noise in `scratch` to a momentum.
+    fn colour(&self, out: &mut [f64]) {
         self.stretch(out, |stretch| stretch.sqrt().recip());
         out.iter_mut().zip(&self.scales).for_each(|(out, scale)| *out /= scale);
     }
@@ -104,6 +119,7 @@ impl InverseMass {
 
     /// Takes new scales from `moments`. A coordinate that did not vary keeps its old one.
     pub fn rescale(&mut self, moments: &Moments) {
+        self.dense = None;
         for (scale, [x, g]) in self.scales.iter_mut().zip(&moments.sums) {
             let variance = (x.1 / g.1).sqrt();
             if variance > 0.0 && variance.is_finite() {
@@ -114,7 +130,16 @@ impl InverseMass {
 
     /// Finds the directions in the span of `window`, keeping the stretches that `keep` accepts.
     pub fn reshape(&mut self, window: &[Point], keep: impl Fn(f64) -> bool) {
-        self.directions = self.solve(window, keep).unwrap_or_default();
+        (self.directions, self.dense) = (self.solve(window, keep).unwrap_or_default(), None);
+        let dim = self.scales.len();
+        if dim <= MAX_SIZE && 3 * self.directions.len() >= dim {
+            let whole = Square::of(dim, |x| self.apply(&Vec::from(&*x), x));
+            let root = Square::of(dim, |x| {
+                self.scratch.copy_from_slice(x);
+                self.colour(x);
+            });
+            self.dense = Some([whole, root]);
+        }
     }
 
     fn solve(&self, window: &[Point], keep: impl Fn(f64) -> bool) -> Option<Vec<(Vec<f64>, f64)>> {
@@ -136,8 +161,9 @@ impl InverseMass {
             m * m.transpose() + Mat::<f64>::identity(m.nrows(), m.nrows()) * REGULARISER
         };
         let (cx, cg) = (scatter(&draws), scatter(&gradients));
-        let (root, inverse_root) = (power(cg.as_ref(), 0.5)?, power(cg.as_ref(), -0.5)?);
-        let mean = &inverse_root * power((&root * cx * &root).as_ref(), 0.5)? * &inverse_root;
+        let [root, inverse_root] = powers(cg.as_ref(), [0.5, -0.5])?;
+        let [middle] = powers((&root * cx * &root).as_ref(), [0.5])?;
+        let mean = &inverse_root * middle * &inverse_root;
         let eigen = mean.self_adjoint_eigen(Side::Lower).ok()?;
         let vectors = span.map_or(eigen.U().to_owned(), |span| span * eigen.U());
         let pairs = vectors.col_iter().zip(eigen.S().column_vector().iter().copied());
@@ -149,16 +175,16 @@ impl InverseMass {
     }
 }
 
-/// A power of a symmetric matrix whose eigenvalues are positive but for rounding.
-fn power(matrix: MatRef<f64>, exponent: f64) -> Option<Mat<f64>> {
+/// Powers of a symmetric matrix whose eigenvalues are positive but for rounding.
+fn powers<const N: usize>(matrix: MatRef<f64>, exponents: [f64; N]) -> Option<[Mat<f64>; N]> {
     let eigen = matrix.self_adjoint_eigen(Side::Lower).ok()?;
     let (vectors, values) = (eigen.U(), eigen.S().column_vector());
-    let powers: Vec<_> =
-        values.iter().map(|value| value.max(REGULARISER * REGULARISER).powf(exponent)).collect();
-    Some(
+    Some(exponents.map(|exponent| {
+        let power = |value: &f64| value.max(REGULARISER * REGULARISER).powf(exponent);
+        let powers: Vec<_> = values.iter().map(power).collect();
         Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| vectors[(i, j)] * powers[j])
-            * vectors.transpose(),
-    )
+            * vectors.transpose()
+    }))
 }
 
 /// Running means and sums of squared deviations of each coordinate and of its gradient.

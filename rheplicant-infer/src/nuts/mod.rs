@@ -3,6 +3,7 @@
 mod chain;
 mod estimate;
 mod metric;
+mod square;
 mod start;
 mod step_size;
 mod transition;
@@ -25,6 +26,10 @@ use crate::{Driver, Engine, Evaluator, Posterior, Problem, Result, Target};
 /// A run that worked on more numbers than this, a few seconds' worth, is not repeated unasked.
 const MAX_RETRIED_WORK: f64 = 2e9;
 
+/// A few unknowns that start whitened need little more than a step size.
+const FEW: usize = 16;
+const SHORT_WARMUP: usize = 300;
+
 /// The settings of NUTS.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Nuts {
@@ -35,7 +40,7 @@ pub struct Nuts {
     /// Transitions for each draw that is kept.
     pub thin: usize,
     /// Draws spent on tuning, or `None` for what the metric needs: 200 if it is fixed, 400 if it is
-    /// diagonal and 800 otherwise.
+    /// diagonal and 800 otherwise. Up to 16 unknowns that start at their peak take at most 300.
     pub warmup: Option<usize>,
     /// The acceptance rate that the step size is tuned for. Raise it to cure divergences.
     pub target_accept: f64,
@@ -133,7 +138,15 @@ impl Nuts {
 
     fn run(&self, target: &dyn Target, origins: &[Origin], driver: &Driver) -> Result<Posterior> {
         let dim = target.dim();
-        let warmup = self.warmup.unwrap_or(self.metric.resolved(dim).warmup());
+        let warmup = {
+            let (usual, is_white) =
+                (self.metric.resolved(dim).warmup(), origins[0].factor.is_some());
+            self.warmup.unwrap_or(if is_white && dim <= FEW {
+                usual.min(SHORT_WARMUP)
+            } else {
+                usual
+            })
+        };
         let steps = warmup + self.draws * self.thin;
         let chains = driver.share("sampling", 0..self.chains, steps, |index, key| {
             let (origin, mut evaluator) = (&origins[index % origins.len()], target.evaluator()?);

@@ -2,6 +2,7 @@
 
 use rheplicant::Stream;
 
+use super::square::Square;
 use crate::error::require;
 use crate::optimise::Tally;
 use crate::target::{Point, add_scaled, no_start};
@@ -9,6 +10,9 @@ use crate::{Driver, Evaluator, Factor, Map, Optimum, Posterior, Problem, Result,
 
 /// A peak with less than this fraction of the best one's mass gets no chain.
 const RIVAL: f64 = 0.01;
+
+/// Up to this size, a product with the inverse of a factor is quicker than a solve.
+const MAX_INVERTED: usize = 24;
 
 /// Where the chains begin. Given a point, the first chain starts on it and the others nearby, so
 /// that R-hat keeps its meaning.
@@ -42,6 +46,8 @@ pub(crate) struct Origin {
     /// Why the search for this origin may have missed the best peak.
     pub doubt: Option<Problem>,
     spread: Spread,
+    /// The inverse of a small factor, and its transpose.
+    inverse: Option<[Square; 2]>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,7 +68,7 @@ impl Start {
         let median = vec![0.0; target.dim()];
         let (centre, spread) = match self {
             Self::Map(map) => {
-                let ends = map.for_start().optimise(target, driver)?;
+                let ends = map.for_start(target).optimise(target, driver)?;
                 let doubt = Tally::new(&ends).doubt();
                 let origin = |peak: Optimum| Origin {
                     doubt: doubt.clone(),
@@ -82,7 +88,7 @@ impl Start {
             centre.len(),
             &target.dim().to_string(),
         )?;
-        Ok(vec![Origin { centre, factor: None, doubt: None, spread }])
+        Ok(vec![Origin { centre, factor: None, doubt: None, spread, inverse: None }])
     }
 
     /// Records what the search for a start found.
@@ -150,7 +156,12 @@ pub(crate) fn first_points(
 
 impl Origin {
     pub fn at(centre: Vec<f64>, factor: Option<Factor>) -> Self {
+        let invert = |factor: &Factor| {
+            [Factor::solve, Factor::solve_transposed]
+                .map(|solve| Square::of(centre.len(), |x| solve(factor, x)))
+        };
         Self {
+            inverse: factor.as_ref().filter(|_| centre.len() <= MAX_INVERTED).map(invert),
             spread: Spread::Jitter(if factor.is_some() { 2.0 } else { 0.1 }),
             centre,
             factor,
@@ -206,8 +217,12 @@ impl Origin {
 
     /// From this origin's coordinates to the target's.
     pub fn locate(&self, white: &[f64], point: &mut [f64]) {
-        point.copy_from_slice(white);
-        self.factor.iter().for_each(|factor| factor.solve(point));
+        if let Some([inverse, _]) = &self.inverse {
+            inverse.apply(white, point);
+        } else {
+            point.copy_from_slice(white);
+            self.factor.iter().for_each(|factor| factor.solve(point));
+        }
         add_scaled(point, 1.0, &self.centre);
     }
 
@@ -233,11 +248,12 @@ pub(crate) struct Frame<'a> {
     inner: &'a mut dyn Evaluator,
     origin: &'a Origin,
     point: Vec<f64>,
+    gradient: Vec<f64>,
 }
 
 impl<'a> Frame<'a> {
     pub fn new(inner: &'a mut dyn Evaluator, origin: &'a Origin) -> Self {
-        Self { inner, origin, point: origin.centre.clone() }
+        Self { inner, origin, point: origin.centre.clone(), gradient: origin.centre.clone() }
     }
 
     pub fn is_white(&self) -> bool {
@@ -248,6 +264,11 @@ impl<'a> Frame<'a> {
 impl Evaluator for Frame<'_> {
     fn evaluate(&mut self, white: &[f64], gradient: &mut [f64]) -> Result<f64> {
         self.origin.locate(white, &mut self.point);
+        if let Some([_, transpose]) = &self.origin.inverse {
+            let value = self.inner.evaluate(&self.point, &mut self.gradient)?;
+            transpose.apply(&self.gradient, gradient);
+            return Ok(value);
+        }
         let value = self.inner.evaluate(&self.point, gradient)?;
         self.origin.factor.iter().for_each(|factor| factor.solve_transposed(gradient));
         Ok(value)

@@ -24,7 +24,11 @@ pub(crate) struct Transition {
 
 /// The plain and the symmetric acceptance of a step over which the energy drops by `drop`.
 pub(crate) fn acceptance(drop: f64) -> [f64; 2] {
-    let ratio = drop.exp();
+    ratio_acceptance(drop.exp())
+}
+
+/// The same, from `e^drop`.
+pub(super) fn ratio_acceptance(ratio: f64) -> [f64; 2] {
     [ratio.min(1.0), 2.0 * ratio.min(1.0) / (1.0 + ratio)]
 }
 

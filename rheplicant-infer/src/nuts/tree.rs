@@ -5,9 +5,13 @@ use std::mem::swap;
 use rheplicant::Stream;
 
 use super::metric::InverseMass;
-use super::transition::{DIVERGENCE, Transition, acceptance};
+use super::transition::{DIVERGENCE, Transition, ratio_acceptance};
 use crate::target::{Point, add_scaled, dot};
 use crate::{Evaluator, Result};
+
+/// A greater drop in energy, which only a chain far from its posterior meets, counts as this one, so
+/// that weights can be added without logarithms.
+const MAX_DROP: f64 = 600.0;
 
 /// A momentum, and the velocity that it gives.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
@@ -31,7 +35,8 @@ struct Tree {
     first: Motion,
     last: Motion,
     momentum_sum: Vec<f64>,
-    log_weight: f64,
+    /// The sum over its points of `e^-energy`, relative to the start of the trajectory.
+    weight: f64,
     sample: Point,
     sample_energy: f64,
 }
@@ -62,7 +67,7 @@ impl Trajectory {
             first: motion.clone(),
             last: motion,
             momentum_sum: zeros,
-            log_weight: 0.0,
+            weight: 1.0,
             sample: point.clone(),
             sample_energy: 0.0,
         };
@@ -82,7 +87,7 @@ impl Trajectory {
         };
         let energy = growing.launch(point, integrator);
         other.copy(growing);
-        whole.start(growing, energy, energy);
+        whole.start(growing, 1.0, energy);
         let (mut record, mut forwards) =
             (Transition { step_size: integrator.step_size, ..Transition::default() }, true);
         while record.depth < max_depth {
@@ -98,9 +103,9 @@ impl Trajectory {
             }
             record.depth += 1;
             // Favouring the new half moves the chain further, and leaves the target unchanged.
-            let take = integrator.stream.uniform().ln() < half.log_weight - whole.log_weight;
+            let take = integrator.stream.uniform() * whole.weight < half.weight;
             record.moved |= take;
-            if !whole.join(half, take) {
+            if !whole.join(half, take, record.depth == 1) {
                 break;
             }
         }
@@ -138,45 +143,52 @@ impl Growth<'_, '_> {
                 self.record.diverged = true;
                 return Ok(false);
             }
-            let [plain, symmetric] = acceptance(self.energy - energy);
+            let weight = (self.energy - energy).min(MAX_DROP).exp();
+            let [plain, symmetric] = ratio_acceptance(weight);
             self.record.acceptance += plain;
             self.record.symmetric_acceptance += symmetric;
-            tree.start(self.tip, self.energy, energy);
+            tree.start(self.tip, weight, energy);
             return Ok(true);
         }
         let (second, spares) = spares.split_first_mut().expect("there is a spare for each level");
         if !self.build(depth - 1, tree, spares)? || !self.build(depth - 1, second, spares)? {
             return Ok(false);
         }
-        let take = self.integrator.stream.uniform()
-            * (1.0 + (tree.log_weight - second.log_weight).exp())
-            < 1.0;
-        Ok(tree.join(second, take))
+        let take = self.integrator.stream.uniform() * (tree.weight + second.weight) < second.weight;
+        Ok(tree.join(second, take, depth == 1))
     }
 }
 
 impl Tree {
-    fn start(&mut self, tip: &Tip, initial_energy: f64, energy: f64) {
+    fn start(&mut self, tip: &Tip, weight: f64, energy: f64) {
         self.first.copy(&tip.motion);
         self.last.copy(&tip.motion);
         self.momentum_sum.copy_from_slice(&tip.motion.momentum);
         copy(&mut self.sample, &tip.point);
-        (self.log_weight, self.sample_energy) = (initial_energy - energy, energy);
+        (self.weight, self.sample_energy) = (weight, energy);
     }
 
     /// Appends `next`, and takes its sample if told to. Gives false at a U-turn: across the whole,
-    /// or across either half extended by one step over the join.
-    fn join(&mut self, next: &mut Tree, take: bool) -> bool {
+    /// or across either half extended by one step over the join. For single points those are one test.
+    fn join(&mut self, next: &mut Tree, take: bool, are_points: bool) -> bool {
         let onward = |ends: [&Motion; 2], sum: &[f64], more: &[f64]| {
-            ends.iter().all(|end| dot(&end.velocity, sum) + dot(&end.velocity, more) > 0.0)
+            let velocities = ends[0].velocity.iter().zip(&ends[1].velocity);
+            let add = |[first, last]: [f64; 2], ((u, v), (a, b)): ((&f64, &f64), (&f64, &f64))| {
+                [first + u * (a + b), last + v * (a + b)]
+            };
+            velocities
+                .zip(sum.iter().zip(more))
+                .fold([0.0; 2], add)
+                .iter()
+                .all(|&along| along > 0.0)
         };
         let continues = onward([&self.first, &next.last], &self.momentum_sum, &next.momentum_sum)
-            && onward([&self.first, &next.first], &self.momentum_sum, &next.first.momentum)
-            && onward([&self.last, &next.last], &next.momentum_sum, &self.last.momentum);
+            && (are_points
+                || onward([&self.first, &next.first], &self.momentum_sum, &next.first.momentum)
+                    && onward([&self.last, &next.last], &next.momentum_sum, &self.last.momentum));
         add_scaled(&mut self.momentum_sum, 1.0, &next.momentum_sum);
         swap(&mut self.last, &mut next.last);
-        self.log_weight = self.log_weight.max(next.log_weight)
-            + (-(self.log_weight - next.log_weight).abs()).exp().ln_1p();
+        self.weight += next.weight;
         if take {
             swap(&mut self.sample, &mut next.sample);
             self.sample_energy = next.sample_energy;

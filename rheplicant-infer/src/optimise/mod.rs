@@ -114,8 +114,13 @@ impl Map {
     }
 
     /// A chain's start need not be the peak to many digits, which evolution pays for one by one.
-    pub(crate) fn for_start(&self) -> Self {
+    /// Nor does it need a long descent where the curvature can be measured afterwards.
+    pub(crate) fn for_start(&self, target: &dyn Target) -> Self {
         let mut map = self.clone();
+        let is_measured = target.model().is_none() && target.dim() <= MAX_MEASURED;
+        if is_measured && map.descent == Descent::default() {
+            map.descent.steps = 5;
+        }
         map.evolution.spread = map.evolution.spread.max(1e-3);
         map
     }

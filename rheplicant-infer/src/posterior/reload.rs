@@ -15,17 +15,8 @@ type Reading<T> = Result<T, Box<dyn std::error::Error>>;
 const VERSION: &str = "1";
 const KINDS: [(Kind, &str); 3] =
     [(Kind::Markov, "markov"), (Kind::Independent, "independent"), (Kind::Point, "point")];
-const STATISTICS: [&str; 8] = [
-    "lp",
-    "diverging",
-    "energy",
-    "acceptance_rate",
-    "step_size",
-    "tree_depth",
-    "n_steps",
-    "log_q",
-    
-];
+const STATISTICS: [&str; 8] =
+    ["lp", "diverging", "energy", "acceptance_rate", "step_size", "tree_depth", "n_steps", "log_q"];
 
 impl Posterior {
     /// What ArviZ's layout has no place for, as text with a line for each item.
