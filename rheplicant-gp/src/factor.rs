@@ -57,7 +57,7 @@ impl Regression {
     /// Adds the evidence to a model, as a factor called `name` of the latents that it reads.
     pub fn add_to(&self, builder: ModelBuilder, name: &str) -> ModelBuilder {
         let (this, names) = (self.clone(), self.names());
-        builder.factor_with(name, names.clone(), move |args| {
+        builder.costing(self.cost()).factor_with(name, names.clone(), move |args| {
             let values: Fields = names.iter().cloned().zip(args.iter().cloned()).collect();
             let is_plain =
                 |arg: &Field| arg.tensor().device() == device::cpu() && !arg.tensor().is_autodiff();

@@ -135,6 +135,17 @@ impl Regression {
         Ok(form.zip(self.points.as_line()))
     }
 
+    /// Roughly how many numbers one evidence works on.
+    pub(crate) fn cost(&self) -> usize {
+        let ones = self.names().into_iter().map(|name| (name, Field::scalar(1.0))).collect();
+        let width = match (&self.method, self.markov(&ones)) {
+            (_, Ok(Some((form, _)))) => 10 * form.dim().pow(2),
+            (Method::Sparse(inducing), _) => inducing.count(),
+            _ => self.points.count(),
+        };
+        self.points.count().saturating_mul(width).saturating_mul(1 + width / 256)
+    }
+
     /// The points whose kernel matrix is factorised, and that matrix, with the noise if they are
     /// the data's own.
     pub(crate) fn centres(&self, data: &Given, values: &Fields) -> Result<(&Points, Field)> {

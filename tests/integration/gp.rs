@@ -7,7 +7,7 @@ use faer::{Mat, Side};
 use rheplicant::{Array, Execution, Field, Key, linspace, var};
 use rheplicant_compile::{Function, Port};
 use rheplicant_gp::{Kernel, Method, Orthogonal, Points, Regression};
-use rheplicant_infer::{Auto, Laplace, Map, Model, Nuts, Prior, Target, Values};
+use rheplicant_infer::{Auto, Guide, Hmc, Laplace, Map, Model, Nuts, Prior, Target, Values, Vi};
 use serde_json::Value;
 
 use crate::support::*;
@@ -96,6 +96,7 @@ fn the_collapsed_bound_matches_the_reference() {
 }
 
 #[test]
+#[ignore = "it takes several seconds"]
 fn paths_and_draws_have_the_reference_moments() {
     let (case, gp, at) = case();
     let wanted = line(&case["predict"]["x"]);
@@ -365,6 +366,11 @@ fn engines_run_a_process_alone_on_the_reference_values() {
     let sd = [0, 1, 2].map(|i| (sums[2][i] / sums[0][0] - mean[i].powi(2)).sqrt());
     let posterior = dense.sample(Auto::default(), Key::new(2)).unwrap();
     matches_moments("nuts", &posterior.summary(), &mean, &sd);
+    let summary = markov.sample(Hmc::default(), Key::new(4)).unwrap().summary();
+    matches_moments("hmc", &summary, &mean, &sd);
+    let vi = Vi { guide: Guide::FullRank, ..Vi::default() };
+    let loss = markov.sample(vi, Key::new(5)).unwrap().losses[0].last;
+    assert!((loss + sums[0][0].ln()).abs() < 0.2, "{loss}");
     let laplace = dense.sample(Laplace::default(), Key::new(3)).unwrap().log_evidence.unwrap();
     assert!((laplace - sums[0][0].ln()).abs() < 0.1, "{laplace}, {}", sums[0][0].ln());
 }

@@ -29,6 +29,7 @@ pub struct ModelBuilder {
     pub(super) factors: Vec<Binding>,
     pub(super) records: Vec<Binding>,
     execution: Execution,
+    pub(super) extra_cost: usize,
     /// The latents under the Jeffreys prior, and whether the noise level may be inferred.
     jeffreys: Option<(Vec<String>, bool)>,
 }
@@ -47,6 +48,7 @@ impl ModelBuilder {
             factors: Vec::new(),
             records: Vec::new(),
             execution: Execution::default(),
+            extra_cost: 0,
             jeffreys: None,
         }
     }
@@ -128,6 +130,12 @@ impl ModelBuilder {
         let source = Source::Closure(args, Arc::new(move |args| Ok(vec![log_density(args)?])));
         self.factors.push(Binding { targets: vec![name.into()], source });
         self
+    }
+
+    /// Says that a factor works on about this many numbers. A costly model gets fewer starts, and
+    /// is not run again unasked.
+    pub fn costing(self, numbers: usize) -> Self {
+        Self { extra_cost: self.extra_cost.saturating_add(numbers), ..self }
     }
 
     /// Names a formula in the latents, for [`Model::recorded`] to report.

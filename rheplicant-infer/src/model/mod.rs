@@ -1,5 +1,6 @@
 //! A twin, its latents and its data: one joint density.
 
+mod bare;
 mod batched;
 mod builder;
 mod conjugacy;

@@ -107,7 +107,8 @@ impl Target for Model {
     }
 
     fn cost(&self) -> usize {
-        self.data().values().len() * if self.fallback().is_some() { 50 } else { 1 }
+        let twin = self.data().values().len() * if self.fallback().is_some() { 50 } else { 1 };
+        twin.saturating_add(self.declared.extra_cost)
     }
 
     fn explain(&self, point: &[f64]) -> Option<String> {
@@ -248,6 +249,9 @@ impl Evaluator for Worker<'_> {
 
     fn curvature(&mut self, point: &[f64]) -> Result<Option<Factor>> {
         let model = self.model;
+        if model.is_bare() {
+            return super::bare::by_differences(self, point);
+        }
         let mut values = vec![0.0; point.len()];
         self.physical(point, &mut values)?;
         let jacobian = match &mut self.jacobian {

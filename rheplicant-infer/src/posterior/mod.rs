@@ -162,6 +162,13 @@ impl Posterior {
         self.notes.extend(model.check_identifiable()?.and_then(|report| report.prior_only_note()));
         self.notes.extend(model.field_notes(&self.best)?);
         let space = &model.joint.space;
+        if space.wholes.iter().any(Option::is_some) && fit.dof < fit.count - fit.count / 50 {
+            self.notes.push(format!(
+                "A prior on a whole field gives back most of the degrees of freedom that its \
+                 values take. Chi-squared is {:.3} for each datum.",
+                fit.chi2 / fit.count as f64
+            ));
+        }
         let has_factors = !space.factors.is_empty() || space.wholes.iter().any(Option::is_some);
         let density = has_factors.then(|| model.standard_density(true)).transpose()?;
         let fallback = model.fallback().or(density.and_then(|density| density.fallback()));
