@@ -6,11 +6,20 @@
 //! with all tracing and compiling; `warm_s` is the median after it; `peak_mib` is the most memory
 //! that the process held. `RHEPLICANT_DEVICE=gpu` selects the GPU, and needs `--features wgpu`.
 
+#[path = "workloads/custom.rs"]
+mod custom;
+
 #[path = "workloads/gp.rs"]
 mod gp;
 
 #[path = "workloads/vi.rs"]
 mod vi;
+
+#[path = "workloads/posteriordb.rs"]
+mod posteriordb;
+
+#[path = "workloads/samplers.rs"]
+mod samplers;
 
 #[path = "workloads/sky.rs"]
 mod sky;
@@ -265,6 +274,7 @@ fn main() -> Result<()> {
         "forward_batch" => forward(size, BATCH as u64),
         "gradient_batch" => gradients(size),
         "gradient" => gradient(size),
+        "custom" => custom::time(size),
         "draws" => draws(size),
         "nuts" => sample(size, 4, false, &nuts),
         "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),
@@ -275,6 +285,8 @@ fn main() -> Result<()> {
         "plume" => gp::plume(),
         "markov" => gp::markov(size[0]),
         "train" => train::step(size),
+        "evidence" | "evidence_jax" => samplers::evidence(),
+        name if posteriordb::NAMES.iter().any(|known| known.0 == name) => samplers::nuts(name),
         _ => Err(usage.into()),
     }?;
     let mut line = json!({ "workload": workload, "size": size, "device": device_name(), "adapter": execution()?.to_string() });

@@ -11,7 +11,7 @@ use faer::Mat;
 use crate::target::dot;
 
 /// Which unknowns are local to a group, and which global.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Layout {
     pub groups: usize,
     /// The position in a flat vector of local unknown `k` of group `g`, at `k * groups + g`.
@@ -41,13 +41,18 @@ impl Layout {
 }
 
 /// An upper-triangular square root `R` of an information matrix.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Factor {
+    #[serde(serialize_with = "Layout::serialize", deserialize_with = "shared")]
     pub(crate) layout: Arc<Layout>,
     /// Row `k`, column `j` of every group, at `(k * width + j) * groups`.
     local: Vec<f64>,
     /// The rows of the global unknowns.
     pub(crate) global: Vec<Vec<f64>>,
+}
+
+fn shared<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<Layout>, D::Error> {
+    serde::Deserialize::deserialize(deserializer).map(Arc::new)
 }
 
 impl Factor {
@@ -86,6 +91,11 @@ impl Factor {
             global: Vec::new(),
         };
         Self::zero(Arc::new(layout)).with_ridge(precision)
+    }
+
+    /// The factor of a square design matrix.
+    pub(crate) fn from_rows(count: usize, entry: impl Fn(usize, usize) -> f64) -> Self {
+        Self::dense(Mat::from_fn(count, count, entry).as_ref(), 0.0)
     }
 
     /// The factor of a design matrix with no structure, and of `ridge` times the identity under it.
@@ -262,6 +272,17 @@ impl Factor {
             .L()
             .solve_lower_triangular_in_place(rows.as_mut());
         Some(Self::dense(rows.as_ref(), 0.0))
+    }
+
+    /// The factor of the unknowns at `positions`, with the others held, if it is small.
+    pub(crate) fn given_rest(&self, positions: &[usize]) -> Option<Self> {
+        let (dim, count) = (self.dim(), positions.len());
+        if dim * count > 1 << 24 {
+            return None;
+        }
+        let axis = |&at: &usize| (0..dim).map(|i| f64::from(i == at)).collect::<Vec<_>>();
+        let columns: Vec<_> = positions.iter().map(|at| self.apply(&axis(at))).collect();
+        Some(Self::dense(Mat::from_fn(dim, count, |i, j| columns[j][i]).as_ref(), 0.0))
     }
 
     /// `x = R^-1 x`, which turns white noise into a draw with covariance `(R^T R)^-1`.
