@@ -4,7 +4,7 @@
     time_gp.py plume|markov [POINTS 1]      prints one JSON line
 
 `plume` samples the three hyperparameters of tests/reference/engines/gp_plume.json by NUTS, in two
-chains of 500 + 1000, and then predicts the map over 100 of the draws. `markov` is the evidence of a
+chains of 200 + 400, and then predicts the map over 100 of the draws. `markov` is the evidence of a
 Matern-3/2 process at uneven times, with its gradient by the same three.
 """
 
@@ -14,7 +14,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-# So that the chains run side by side.
+# A core for each chain, which is faster here than threads inside each factorisation.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
 
 import arviz
@@ -54,12 +55,12 @@ def plume(_: int) -> Times:
         return white[:, 0] @ white[:, 1:], draw["variance"] - (white[:, 1:] ** 2).sum(0)
 
     nuts = numpyro.infer.NUTS(model, dense_mass=True)
-    mcmc = numpyro.infer.MCMC(nuts, num_warmup=500, num_samples=1000, num_chains=2, progress_bar=False)
+    mcmc = numpyro.infer.MCMC(nuts, num_warmup=200, num_samples=400, num_chains=2, progress_bar=False)
     pooled = jax.jit(lambda draws: jax.lax.map(predict, draws))
 
     def job() -> Any:
         mcmc.run(jax.random.key(3))
-        return pooled({name: draws[::20] for name, draws in mcmc.get_samples().items()})
+        return pooled({name: draws[::8] for name, draws in mcmc.get_samples().items()})
 
     times = clock(job, min_runs=1)
     ess = min(float(arviz.ess(np.asarray(draws))) for draws in mcmc.get_samples(group_by_chain=True).values())

@@ -35,7 +35,7 @@ pub fn plume() -> Result<Value> {
         (serde_json::from_value(case["anomaly"].clone())?, on_map((0..400).collect())?);
     let (start, mut posterior) = (Instant::now(), None);
     let (gp, model) = declare(seen, anomaly, [[3.0, 0.5], [5.0, 1.0], [2.3, 0.5]])?;
-    let nuts = Nuts { chains: 2, warmup: Some(500), ..Nuts::default() };
+    let nuts = Nuts { chains: 2, warmup: Some(200), draws: 400, ..Nuts::default() };
     let times = clock(start, 1, || {
         let draws = posterior.insert(model.sample(nuts.clone(), Key::new(3))?);
         black_box(gp.predict_pooled(&map, draws, 100)?);

@@ -7,7 +7,9 @@ use faer::{Mat, Side};
 use rheplicant::{Array, Execution, Field, Key, linspace, var};
 use rheplicant_compile::{Function, Port};
 use rheplicant_gp::{Kernel, Method, Orthogonal, Points, Regression};
-use rheplicant_infer::{Auto, Guide, Hmc, Laplace, Map, Model, Nuts, Prior, Target, Values, Vi};
+use rheplicant_infer::{
+    Auto, Guide, Hmc, Laplace, Map, Model, Nested, Nuts, Prior, Target, Values, Vi,
+};
 use serde_json::Value;
 
 use crate::support::*;
@@ -371,6 +373,9 @@ fn engines_run_a_process_alone_on_the_reference_values() {
     let vi = Vi { guide: Guide::FullRank, ..Vi::default() };
     let loss = markov.sample(vi, Key::new(5)).unwrap().losses[0].last;
     assert!((loss + sums[0][0].ln()).abs() < 0.2, "{loss}");
+    let nested = dense.sample(Nested::default(), Key::new(6)).unwrap();
+    let error = nested.log_evidence.unwrap() - sums[0][0].ln();
+    assert!(error.abs() < 4.0 * nested.log_evidence_error.unwrap(), "{error}");
     let laplace = dense.sample(Laplace::default(), Key::new(3)).unwrap().log_evidence.unwrap();
     assert!((laplace - sums[0][0].ln()).abs() < 0.1, "{laplace}, {}", sums[0][0].ln());
 }
