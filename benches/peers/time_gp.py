@@ -37,7 +37,8 @@ def matern(distance: jax.Array, draw: dict[str, Any]) -> jax.Array:
 def plume(_: int) -> Times:
     case = json.loads(CASE.read_text())
     cells, anomaly = np.array(case["cells"]), jnp.array(case["anomaly"])
-    north, east = (np.radians(a + 0.8 * b / 19) for a, b in zip((31.6, -104.2), divmod(np.arange(400), 20)))
+    row, column = np.divmod(np.arange(400), 20)
+    north, east = np.radians(31.6 + 0.8 * row / 19), np.radians(-104.2 + 0.8 * column / 19)
     places = 6371 * np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=1)
     cross = np.linalg.norm(places[cells, None] - places, axis=2)
 
