@@ -16,13 +16,14 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 10] = examples!(
+const EXAMPLES: [(&str, &str); 11] = examples!(
     "tour",
     "foreground",
     "joint",
     "degenerate",
     "edges",
     "night",
+    "drift_scan",
     "smooth_receiver",
     "edges_calibration",
     "surrogate",
