@@ -79,6 +79,8 @@ mod world {
         }
 
         fn gather(&self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+            // Open MPI takes the address of an empty slice for MPI_IN_PLACE, so each gets one more byte.
+            let own = &[own, &[0]].concat()[..];
             let (world, mut lengths) = (SimpleCommunicator::world(), vec![0u64; self.0[1]]);
             world.all_gather_into(&(own.len() as u64), &mut lengths[..]);
             let total = i32::try_from(lengths.iter().sum::<u64>()).map_err(|_| {
@@ -92,8 +94,9 @@ mod world {
                 own,
                 &mut PartitionMut::new(&mut all[..], &counts[..], &starts[..]),
             );
-            let part =
-                |(&start, &count): (&i32, &i32)| all[start as usize..][..count as usize].to_vec();
+            let part = |(&start, &count): (&i32, &i32)| {
+                all[start as usize..][..count as usize - 1].to_vec()
+            };
             Ok(starts.iter().zip(&counts).map(part).collect())
         }
     }

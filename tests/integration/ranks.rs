@@ -13,6 +13,7 @@ fn mpirun(sandbox: &Sandbox, args: &[&str]) -> Output {
     command.args(["120", "mpirun", "--allow-run-as-root", "--oversubscribe"]).args(args);
     // The ranks are all on this machine, and need no network.
     command.envs([("OMPI_MCA_btl", "self,vader"), ("OMPI_MCA_pml", "ob1")]);
+    command.env("OMPI_MCA_mpi_yield_when_idle", "1");
     command.current_dir(sandbox.path("")).output().unwrap()
 }
 
@@ -54,13 +55,13 @@ fn one_two_and_four_ranks_write_the_same_files() {
 fn a_run_stopped_on_some_ranks_resumes_on_others() {
     let sandbox = Sandbox::new();
     for settings in [
-        "fit={without=['noise'], thin=100}",
-        "fit={without=['noise'], engine='nested', nested.live=8000}",
+        "fit={without=['noise'], thin=20}",
+        "fit={without=['noise'], engine='nested', nested.live=2000}",
     ] {
         let args =
             |more: &[&'static str]| [&["run", "edges.toml", "--set", settings], more].concat();
         assert_eq!(sandbox.call(&args(&["--out", "whole", "--force"])).status, 0);
-        let stopped = on(2, &sandbox, &args(&["--out", "parts", "--force", "--time-limit", "0.5"]));
+        let stopped = on(2, &sandbox, &args(&["--out", "parts", "--force", "--time-limit", "0.1"]));
         assert_eq!(stopped.status.code(), Some(130), "{stopped:?}");
         assert!(on(3, &sandbox, &args(&["--out", "parts", "--resume"])).status.success());
         assert!(files(&sandbox, "parts") == files(&sandbox, "whole"));
