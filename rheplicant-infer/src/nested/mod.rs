@@ -7,6 +7,7 @@ mod insertions;
 mod ledger;
 mod modes;
 mod outcome;
+mod refill;
 mod region;
 mod replace;
 mod run;

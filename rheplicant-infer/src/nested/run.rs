@@ -1,27 +1,18 @@
 //! The rounds of a run: remove the worst points, and find new ones above them.
 
-use std::ops::Range;
-
 use rheplicant::Key;
 use serde::{Deserialize, Serialize};
 
-use super::guide::{Guide, Live, even_out, pick};
+use super::guide::{Guide, Live};
 use super::insertions::Insertions;
 use super::ledger::{FORBIDDEN, Ledger, Points};
-use super::replace::{Catch, Search};
 use super::surface::Surface;
-use super::{Nested, Replacement, Stop, log_add};
+use super::{Nested, Stop, log_add};
 use crate::{Driver, Result};
 
-/// Above this many dimensions, ellipsoids waste too many calls.
-const MAX_REGION_DIM: usize = 10;
-/// `auto` leaves the region below the first efficiency, and goes back to it above the second.
-const EFFICIENCY: [f64; 2] = [0.01, 0.03];
 /// Limits that always apply: on the values that are stored, and on calls for one new point.
 const MAX_VALUES: usize = 1 << 27;
 const MIN_EFFICIENCY: f64 = 1e-6;
-/// The most draws in one round, so that it stays short.
-const MAX_TRIES: usize = 1 << 16;
 /// How many times its size a live set may grow to find points above a plateau: on the first, where
 /// draws are cheap and a likelihood may be zero nearly everywhere, and on later ones.
 const GROWTH: [usize; 2] = [256, 8];
@@ -37,7 +28,7 @@ pub(super) struct Setup<'a, 'b> {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Run {
     pub points: Points,
-    pass: Pass,
+    pub pass: Pass,
     pub rounds: u64,
     /// Likelihood calls, and those that gave NaN.
     pub tally: [u64; 2],
@@ -48,38 +39,38 @@ pub(super) struct Run {
 
 /// One climb: the static run, or a batch that a dynamic run adds.
 #[derive(Default, Serialize, Deserialize)]
-struct Pass {
+pub(super) struct Pass {
     size: usize,
     /// The size, or more while points above a plateau are being sought.
-    wanted: usize,
+    pub wanted: usize,
     /// From the lowest up.
-    live: Vec<Live>,
+    pub live: Vec<Live>,
     /// Points of earlier passes, which guide a batch until it has its own.
-    seeds: Vec<Live>,
-    floor: f64,
+    pub seeds: Vec<Live>,
+    pub floor: f64,
     ceiling: Option<f64>,
     log_volume: f64,
     log_evidence: f64,
     /// The highest `ln(L X)` so far.
     peak: f64,
-    guide: Guide,
-    is_slicing: bool,
+    pub guide: Guide,
+    pub is_slicing: bool,
     /// Fading counts of draws from the region and of hits, and of calls and of new points.
-    hits: Rate,
-    yields: Rate,
+    pub hits: Rate,
+    pub yields: Rate,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Rate([f64; 2]);
+pub(super) struct Rate([f64; 2]);
 
 impl Rate {
     /// It forgets with each success, so that a long drought keeps lowering the rate.
-    fn add(&mut self, tries: f64, successes: f64) {
+    pub fn add(&mut self, tries: f64, successes: f64) {
         let kept = (-successes / 50.0).exp().min(0.99);
         self.0 = [kept * self.0[0] + tries, kept * self.0[1] + successes];
     }
 
-    fn get(&self) -> f64 {
+    pub fn get(&self) -> f64 {
         (self.0[1] + 1.0) / (self.0[0] + 1.0)
     }
 }
@@ -223,99 +214,10 @@ impl Run {
         true
     }
 
-    fn refill(&mut self, setup: &Setup, key: Key) -> Result<()> {
-        let (pass, dim) = (&mut self.pass, self.points.dim);
-        let missing = pass.wanted.saturating_sub(pass.live.len());
-        pass.is_slicing = match setup.settings.replacement {
-            Replacement::Region => false,
-            Replacement::Slice => true,
-            Replacement::Auto => {
-                dim > MAX_REGION_DIM || pass.hits.get() < EFFICIENCY[usize::from(pass.is_slicing)]
-            }
-        };
-        let (region, stream) = (pass.guide.region.as_ref(), &mut key.child(2).stream());
-        let search =
-            Search { surface: setup.surface, region, floor: pass.floor, key: key.child(1) };
-        let walks = region.filter(|_| pass.is_slicing);
-        let catches = if let Some(region) = walks {
-            let starts =
-                pick(if pass.seeds.is_empty() { &pass.live } else { &pass.seeds }, missing, stream);
-            let origin = |live: &&Live| (self.points.cube(live.index), live.height, live.cluster);
-            let origins: Vec<_> = starts.iter().map(origin).collect();
-            let steps = setup.settings.slice_steps.unwrap_or((3 * dim).max(8));
-            // With one cluster, jumps only tell `auto` whether the region has become good enough.
-            let jumps = if region.shapes.len() > 1 {
-                steps / 2
-            } else {
-                usize::from(dim <= MAX_REGION_DIM)
-            };
-            setup.spread(missing, 3 * steps, |part| {
-                search.walk(region, (&origins, part), [jumps, steps])
-            })?
-        } else {
-            let tries = ((missing as f64 / pass.hits.get()) as usize).min(MAX_TRIES);
-            setup.spread(tries, 1, |part| search.draw(part))?
-        };
-        let (is_walked, before) = (walks.is_some(), pass.live.len());
-        let mut fresh = Vec::with_capacity(missing);
-        for catch in &catches {
-            for (cube, (&height, &cluster)) in
-                catch.cubes.chunks(dim).zip(catch.heights.iter().zip(&catch.clusters))
-            {
-                fresh.push(Live {
-                    index: self.points.push(cube, height, pass.floor),
-                    height,
-                    cluster,
-                    share: 0.0,
-                });
-            }
-        }
-        if pass.floor > f64::NEG_INFINITY {
-            self.insertions.add(&pass.live, &fresh, stream);
-        }
-        let sum = |part: fn(&Catch) -> f64| catches.iter().map(part).sum::<f64>();
-        pass.hits.add(sum(|catch| catch.draws[0] as f64), sum(|catch| catch.draws[1] as f64));
-        pass.yields.add(
-            sum(|catch| (catch.tally[0] as f64).max(catch.draws[0] as f64)),
-            fresh.len() as f64,
-        );
-        self.tally =
-            [0, 1].map(|i| self.tally[i] + catches.iter().map(|catch| catch.tally[i]).sum::<u64>());
-        pass.live.extend(fresh);
-        pass.live.sort_by(|a, b| a.height.total_cmp(&b.height));
-        if !is_walked || before == 0 {
-            pass.live.iter_mut().for_each(|point| point.share = 1.0);
-        }
-        even_out(&mut pass.live);
-        Ok(())
-    }
-
     /// How far the static pass has come, from 0 to 1, as far as that can be told.
     pub fn progress(&self) -> f64 {
         let Pass { live, floor, log_volume, .. } = &self.pass;
         let left = live.last().map_or(f64::INFINITY, |top| (top.height - floor).ln_1p()) + 2.0;
         -log_volume / (left * self.points.dim as f64 * 0.5 - log_volume)
-    }
-}
-
-impl Setup<'_, '_> {
-    /// Splits `count` tries of about `calls` calls each among the threads and ranks.
-    fn spread(
-        &self,
-        count: usize,
-        calls: usize,
-        job: impl Fn(Range<usize>) -> Result<Catch> + Sync,
-    ) -> Result<Vec<Catch>> {
-        let (target, ranks) = (self.surface.target, self.driver.processes());
-        // Every rank must make the same split, whatever its cores.
-        let threads = if ranks > 1 { 32 } else { rayon::current_num_threads() };
-        let worthwhile = count.saturating_mul(calls).saturating_mul(target.cost() + 50) / 4096;
-        let parts =
-            ranks * if target.prefers_batches() { 1 } else { threads.min(worthwhile).max(1) };
-        if parts == 1 {
-            return Ok(vec![job(0..count)?]);
-        }
-        self.driver
-            .share("", 0..parts, 0, |part, _| job(count * part / parts..count * (part + 1) / parts))
     }
 }

@@ -1,25 +1,16 @@
-//! NUTS on the nonlinear latents, with the linear ones integrated out and then drawn exactly.
-//!
-//! Given the others, `theta`, the linear latents are Gaussian with mean `m` and information `R^T R`,
-//! so `ln p(theta) = ln p(theta, m) - ln det R` plus a constant. The first term's gradient is the
-//! joint one at `m`, where the linear latents' own gradient vanishes.
-
-use std::f64::consts::TAU;
+//! The posterior of the latents outside a linear block, as a target.
 
 use burn::tensor::{Device, Tensor};
-use rheplicant::{Array, Field, Key, Stream};
+use rheplicant::{Field, Stream};
 use rheplicant_compile::{Linearity, Port};
 
 use crate::likelihood::Scale;
-
-use crate::linear::{Hierarchy, HierarchyWorker, Jacobian};
-use crate::model::{Joint, Lazy, runner};
+use crate::linear::{Hierarchy, Jacobian};
+use crate::model::{Joint, Lazy};
 use crate::nuts::Origin;
-
-use crate::target::{add_scaled, value_and_gradient};
 use crate::{
-    Driver, Engine, Error, Evaluator, Factor, Function, Model, Nuts, Posterior, Prior, Result,
-    Runner, Site, Start, Target,
+    Driver, Error, Evaluator, Factor, Function, Model, Nuts, Posterior, Prior, Result, Runner,
+    Site, Start, Target,
 };
 
 /// With more nonlinear unknowns than this, their dense covariance costs more than collapsing saves.
@@ -27,56 +18,25 @@ const MAX_KEPT: usize = 200;
 /// The most arithmetic for a factor that has to be made anew at every step.
 const MAX_REFACTOR: usize = 1 << 20;
 
-/// A step to the mean that gains more log density than this is taken twice, for the sake of rounding.
-const MAX_GAIN: f64 = 1e5;
-
-/// NUTS with the linear latents integrated out. They are found from the model.
-#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
-pub struct Collapsed(pub Nuts);
-
-impl Collapsed {
-    fn marginal(model: &Model) -> Result<Marginal> {
-        let block = model.conjugate_group()?;
-        let found = (!block.is_empty() && block.len() < model.sites().len())
-            .then(|| Marginal::new(model, &block))
-            .transpose()?;
-        found.flatten().ok_or(Error::NothingToCollapse)
-    }
-}
-
-impl Engine for Collapsed {
-    fn check(&self, target: &dyn Target) -> Result<()> {
-        let model = target.require_model("collapsed")?;
-        self.0.check(model)?;
-        Self::marginal(model).map(drop)
-    }
-
-    fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
-        let model = target.require_model("collapsed")?;
-        self.0.check(model)?;
-        Self::marginal(model)?.sample(&self.0, 0, driver)
-    }
-}
-
 /// The posterior of the latents outside a linear block.
 pub(crate) struct Marginal {
     model: Model,
     /// The model without the clamps that the block passes through.
-    smooth: Model,
-    block: Vec<usize>,
+    pub(super) smooth: Model,
+    pub(super) block: Vec<usize>,
     sites: Vec<Site>,
     /// Where the kept and the integrated unknowns lie in a point of the whole model.
-    kept: Vec<usize>,
-    linear: Vec<usize>,
+    pub(super) kept: Vec<usize>,
+    pub(super) linear: Vec<usize>,
     /// A whole point near the peak. Each solve starts from its linear part.
-    reference: Vec<f64>,
-    information: Information,
+    pub(super) reference: Vec<f64>,
+    pub(super) information: Information,
     conditional: Lazy,
     /// The latents that are kept.
     others: Vec<usize>,
 }
 
-enum Information {
+pub(super) enum Information {
     /// The block's Jacobian and the noise do not depend on the other latents.
     Fixed(Factor),
     /// The Jacobian `F`, and `(point, v) -> |F v|^2 / 2` with its gradient by the kept latents.
@@ -207,7 +167,7 @@ impl Marginal {
     }
 
     /// From a whole point to the likelihood times the block's prior, and its gradient by the block.
-    fn conditional(&self) -> Result<&Function> {
+    pub(super) fn conditional(&self) -> Result<&Function> {
         let (block, smooth) = (self.block.clone(), &self.smooth);
         let density = move |joint: &Joint, standard: &[Tensor<2>], device: &Device| {
             let prior = |&index: &usize| {
@@ -248,38 +208,20 @@ impl Marginal {
         }
     }
 
-    fn hierarchy(&self) -> Option<&Hierarchy> {
+    pub(super) fn hierarchy(&self) -> Option<&Hierarchy> {
         if let Information::Hierarchical(hierarchy) = &self.information {
             Some(hierarchy)
         } else {
             None
         }
     }
-
-    fn worker(&self) -> Result<Worker<'_>> {
-        let varying = match &self.information {
-            Information::Fixed(_) | Information::Hierarchical(_) => None,
-            Information::Varying { forward, spread } => {
-                Some((Jacobian::new(&self.smooth, forward, &self.block), spread.runner()))
-            }
-        };
-        let (point, density) =
-            (self.reference.clone(), self.smooth.standard_density(true)?.runner());
-        Ok(Worker {
-            marginal: self,
-            density,
-            conditional: None,
-            varying,
-            hierarchy: self.hierarchy().map(Hierarchy::worker),
-            factor: None,
-            gradient: point.clone(),
-            step: vec![0.0; self.linear.len()],
-            point,
-        })
-    }
 }
 
-fn factor_at(model: &Model, jacobian: &mut Jacobian, point: &[f64]) -> Result<Option<Factor>> {
+pub(super) fn factor_at(
+    model: &Model,
+    jacobian: &mut Jacobian,
+    point: &[f64],
+) -> Result<Option<Factor>> {
     jacobian.move_to(point, model.precision(&model.physical_flat(point)?)?)?;
     Ok(jacobian.factor()?.map(|factor| factor.with_unit_prior()))
 }
@@ -330,149 +272,5 @@ impl Target for Marginal {
         let mut whole = self.model.target().start();
         self.kept.iter().zip(point).for_each(|(&at, &value)| whole[at] = value);
         self.model.target().explain(&whole)
-    }
-}
-
-struct Worker<'a> {
-    marginal: &'a Marginal,
-    density: Runner,
-    conditional: Option<Runner>,
-    varying: Option<(Jacobian, Runner)>,
-    hierarchy: Option<HierarchyWorker<'a>>,
-    /// The latest factor, if it varies.
-    factor: Option<Factor>,
-    /// A whole point and the joint gradient, and a vector over the block.
-    point: Vec<f64>,
-    gradient: Vec<f64>,
-    step: Vec<f64>,
-}
-
-impl Worker<'_> {
-    fn factor<'a>(marginal: &'a Marginal, latest: &'a Option<Factor>) -> Option<&'a Factor> {
-        if let Information::Fixed(factor) = &marginal.information {
-            Some(factor)
-        } else {
-            latest.as_ref()
-        }
-    }
-
-    /// Sets the kept latents, and moves the linear ones to their mean.
-    fn solve(&mut self, kept: &[f64]) -> Result<()> {
-        self.place(kept)?;
-        self.newton_step().map(drop)
-    }
-
-    fn place(&mut self, kept: &[f64]) -> Result<()> {
-        self.point.copy_from_slice(&self.marginal.reference);
-        self.marginal.kept.iter().zip(kept).for_each(|(&at, &value)| self.point[at] = value);
-        if let Some((jacobian, _)) = &mut self.varying {
-            self.factor = factor_at(&self.marginal.smooth, jacobian, &self.point)?;
-        }
-        if let Some(hierarchy) = &mut self.hierarchy {
-            self.factor = hierarchy.factor(&self.point)?;
-        }
-        Ok(())
-    }
-
-    fn conditional(&mut self) -> Result<(&mut Runner, &[f64], &mut [f64])> {
-        let runner = runner(&mut self.conditional, || self.marginal.conditional())?;
-        Ok((runner, &self.point, &mut self.step))
-    }
-
-    /// The integral over the block, given the log of its integrand at `point` and, in `step`, the
-    /// gradient there. Moves to the mean, and says whether the answer is free of cancellation.
-    fn integrate(&mut self, value: f64) -> (f64, bool) {
-        let Some(factor) = Self::factor(self.marginal, &self.factor) else {
-            return (f64::NAN, true);
-        };
-        let gain = 0.5 * factor.solve_both(&mut self.step);
-        self.step.iter().zip(&self.marginal.linear).for_each(|(step, &at)| self.point[at] += step);
-        let peak = value + gain;
-        let volume = 0.5 * self.step.len() as f64 * TAU.ln() - factor.log_det();
-        (peak + volume, gain < MAX_GAIN.max(peak.abs()))
-    }
-
-    /// One step reaches the mean, but for rounding. Returns the log density there.
-    fn newton_step(&mut self) -> Result<f64> {
-        let Some(factor) = Self::factor(self.marginal, &self.factor) else { return Ok(f64::NAN) };
-        let value = value_and_gradient(&mut self.density, &[&self.point], &mut self.gradient)?;
-        self.step
-            .iter_mut()
-            .zip(&self.marginal.linear)
-            .for_each(|(step, &at)| *step = self.gradient[at]);
-        let gain = 0.5 * factor.solve_both(&mut self.step);
-        self.step.iter().zip(&self.marginal.linear).for_each(|(step, &at)| self.point[at] += step);
-        Ok(value + gain)
-    }
-
-    /// The whole point, with the linear latents at their mean.
-    fn peak(&mut self, kept: &[f64]) -> Result<Vec<f64>> {
-        self.solve(kept)?;
-        self.newton_step().map(|_| self.point.clone())
-    }
-
-    /// The whole point, with the linear latents drawn.
-    fn complete(&mut self, kept: &[f64], key: Key) -> Result<Vec<f64>> {
-        let mut point = self.peak(kept)?;
-        key.stream().fill_normal(&mut self.step);
-        Self::factor(self.marginal, &self.factor).ok_or(Error::NoPeak)?.solve(&mut self.step);
-        self.step.iter().zip(&self.marginal.linear).for_each(|(step, &at)| point[at] += step);
-        Ok(point)
-    }
-}
-
-impl Evaluator for Worker<'_> {
-    fn evaluate(&mut self, kept: &[f64], gradient: &mut [f64]) -> Result<f64> {
-        self.solve(kept)?;
-        let value = self.newton_step()?;
-        gradient
-            .iter_mut()
-            .zip(&self.marginal.kept)
-            .for_each(|(own, &at)| *own = self.gradient[at]);
-        if let (Some(hierarchy), Some(factor)) = (&mut self.hierarchy, &self.factor) {
-            hierarchy.less_log_det(factor, &self.point, gradient)?;
-            return Ok(value - factor.log_det());
-        }
-        let (Some((_, spread)), Some(factor)) = (&mut self.varying, &self.factor) else {
-            return Ok(value);
-        };
-        let mut term = vec![0.0; kept.len()];
-        for column in factor.inverse_columns() {
-            value_and_gradient(spread, &[&self.point, &column], &mut term)?;
-            add_scaled(gradient, -1.0, &term);
-        }
-        Ok(value - factor.log_det())
-    }
-
-    fn log_likelihood(&mut self, kept: &[f64]) -> Result<f64> {
-        self.place(kept)?;
-        let mut once = || {
-            let (runner, point, gradient) = self.conditional()?;
-            value_and_gradient(runner, &[point], gradient).map(|value| self.integrate(value))
-        };
-        match once()? {
-            (integral, true) => Ok(integral),
-            _ => Ok(once()?.0),
-        }
-    }
-
-    fn log_likelihoods(&mut self, points: &[f64], out: &mut [f64]) -> Result<()> {
-        let each = || points.chunks(self.marginal.kept.len());
-        let mut settled = vec![false; out.len()];
-        if self.marginal.prefers_batches() {
-            let mut rows = Vec::with_capacity(out.len() * self.point.len());
-            for kept in each() {
-                self.place(kept)?;
-                rows.extend(&self.point);
-            }
-            let rows = Array::new([out.len(), self.point.len()], rows)?.into();
-            let (found, gradients) = self.conditional()?.0.map_and_read(&[rows], 1)?;
-            for (at, &value) in found[0].read()?.values().iter().enumerate() {
-                self.step.copy_from_slice(gradients.row_values(at));
-                (out[at], settled[at]) = self.integrate(value);
-            }
-        }
-        let mut rest = each().zip(out).zip(settled).filter(|(_, settled)| !settled);
-        rest.try_for_each(|((kept, out), _)| self.log_likelihood(kept).map(|value| *out = value))
     }
 }
