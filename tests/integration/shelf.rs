@@ -433,3 +433,34 @@ fn public_kilpisjarvi_needs_few_gradients_under_a_full_metric() {
         }
     }
 }
+
+#[test]
+fn zz_overhead() {
+    let [a, b, c, d] = posteriordb();
+    let idle = |second: Prior| {
+        Custom::builder()
+            .latent("a", Prior::normal(0.0, 1.0))
+            .latent("b", Prior::flat(0.0, INF))
+            .latent("c", Prior::uniform(0.0, 1.0))
+            .latent("d", second)
+            .with_gradient(|_, _| 0.0)
+            .build()
+            .unwrap()
+    };
+    for target in [
+        a.target,
+        b.target,
+        c.target,
+        d.target,
+        idle(Prior::uniform(0.0, 1.0)),
+        idle(Prior::flat(0.0, 1.0 - var("c"))),
+    ] {
+        let (mut e, p) = (target.evaluator().unwrap(), target.start());
+        let mut g = p.clone();
+        let t = std::time::Instant::now();
+        for _ in 0..5000 {
+            e.evaluate(&p, &mut g).unwrap();
+        }
+        println!("{target:?} {:?}", t.elapsed() / 5000);
+    }
+}

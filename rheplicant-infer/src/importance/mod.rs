@@ -46,8 +46,13 @@ impl Proposal {
         require(same, "the posterior's list of latents", "another", "that of the target")?;
         require(dim <= 1000, "the number of unknowns", dim, "at most 1000 for this proposal")?;
         let some = (0..chains * draws).step_by((chains * draws).div_ceil(4000));
-        let points =
-            some.map(|at| target.standard(posterior.draw(at))).collect::<Result<Vec<_>>>()?;
+        let mut stream = Key::new(0).stream();
+        let point = |at| {
+            let mut point = target.standard(posterior.draw(at))?;
+            target.redraw(&mut point, &mut stream);
+            Ok(point)
+        };
+        let points = some.map(point).collect::<Result<Vec<_>>>()?;
         let count = points.len();
         require(count > dim, "the number of draws", count, "more than that of the unknowns")?;
         let mean: Vec<_> =
