@@ -15,6 +15,12 @@ mod gp;
 #[path = "workloads/vi.rs"]
 mod vi;
 
+#[path = "workloads/posteriordb.rs"]
+mod posteriordb;
+
+#[path = "workloads/samplers.rs"]
+mod samplers;
+
 #[path = "workloads/sky.rs"]
 mod sky;
 
@@ -279,6 +285,8 @@ fn main() -> Result<()> {
         "plume" => gp::plume(),
         "markov" => gp::markov(size[0]),
         "train" => train::step(size),
+        "evidence" | "evidence_jax" => samplers::evidence(),
+        name if posteriordb::NAMES.iter().any(|known| known.0 == name) => samplers::nuts(name),
         _ => Err(usage.into()),
     }?;
     let mut line = json!({ "workload": workload, "size": size, "device": device_name(), "adapter": execution()?.to_string() });

@@ -44,6 +44,7 @@ mod linear;
 mod metropolis;
 mod model;
 mod modules;
+mod nested;
 mod noise;
 mod nuts;
 mod optimise;
@@ -69,6 +70,7 @@ pub use linear::{Cg, Factor, Gaussian, Gls, LinearBlock, LinearOperator, Reweigh
 pub use metropolis::{Metropolis, Moves};
 pub use model::{BatchDensity, Density, Fit, Model, ModelBuilder, Traced};
 pub use modules::{BayesianDense, Uncertain};
+pub use nested::{Dynamic, Mode, Nested, NestedRun, Replacement, Stop, WarmStart};
 pub use noise::NoiseModel;
 pub use nuts::{Metric, Nuts, Start};
 pub use optimise::{Adam, Descent, Evolution, Map, Optimum, Polish, Rule};

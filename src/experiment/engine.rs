@@ -37,6 +37,7 @@ pub const KEYS: &[&str] = &[
     "hmc",
     "vi",
     "ensemble",
+    "nested",
 ];
 
 pub struct Choice {
@@ -109,6 +110,7 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         ([walk?, adaptive?, de_mcz?, de_mczs?], importance(fit, &map)?);
     let vi = vi(fit, "vi", Vi { start: nuts.start.clone(), ..Vi::default() })?;
     let ensemble = ensemble(fit, &nuts.start)?;
+    let nested = fit.optional("nested", super::nested::settings)?.unwrap_or_default();
     let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
     update!(auto, fit, { retries: Item::whole });
 
@@ -129,6 +131,7 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "laplace",
         "vi",
         "ensemble",
+        "nested",
         "map",
     ]
     .map(|name| (name, name));
@@ -156,6 +159,7 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "laplace" => Choice::new(name, laplace),
         "vi" => Choice::new(name, vi),
         "ensemble" => Choice::new(name, ensemble),
+        "nested" => Choice::new(name, nested),
         "map" => Choice::new(name, map),
         _ => Choice::new("collapsed_nuts", Collapsed(nuts)),
     })

@@ -9,6 +9,7 @@ mod gp;
 mod grid;
 mod latents;
 mod locate;
+mod nested;
 mod noise;
 mod order;
 mod process;

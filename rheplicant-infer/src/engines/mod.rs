@@ -7,6 +7,7 @@ mod registry;
 
 pub use auto::{Auto, Route};
 pub use collapsed::Collapsed;
+pub(crate) use collapsed::Marginal;
 pub use laplace::Laplace;
 pub use registry::Registry;
 

@@ -111,7 +111,7 @@ impl Importance {
         driver: &Driver,
     ) -> Result<Sample> {
         let share = if target.prefers_batches() { ROUND } else { SHARE };
-        let (jobs, quiet) = (self.points.div_ceil(share), driver.silent());
+        let (jobs, quiet) = (self.points.div_ceil(share), driver.inner());
         driver.begin("sampling", self.points.div_ceil(ROUND));
         driver.iterate(
             driver.key(),

@@ -27,7 +27,7 @@ pub(crate) use field_priors::before;
 pub(crate) use joint::Joint;
 pub use operations::Traced;
 pub(crate) use space::{Fields, Space};
-pub(crate) use target::View;
+pub(crate) use target::{View, runner};
 
 use crate::latent::by_name;
 use crate::likelihood::{Likelihood, Scale};

@@ -81,7 +81,7 @@ impl Default for Map {
 }
 
 /// Where one start ended.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Optimum {
     /// In standard coordinates.
     pub point: Vec<f64>,
@@ -134,24 +134,27 @@ impl Map {
             false => (affordable.clamp(4, 64), MAX_SEARCH),
         };
         let (declared, ridge) = (target.start(), target.prior_precision());
-        let one = |index: usize, key: Key| {
-            if self.evolves(target) {
-                let end = self.evolution.run(target, index, self.tolerance, (driver, key));
-                return end.inspect(|_| driver.advance());
-            }
+        let climb = |index: usize, key: Key| {
             let (mut evaluator, mut stream) = (target.evaluator()?, key.stream());
             let propose = |attempt| {
                 if index + attempt == 0 { declared.clone() } else { target.draw_prior(&mut stream) }
             };
             let start = Point::first_finite(&mut *evaluator, propose)?;
-            let end = start.map(|start| self.climb(&mut *evaluator, start, &ridge)).transpose();
-            driver.advance();
-            end
+            start.map(|start| self.climb(&mut *evaluator, start, &ridge)).transpose()
+        };
+        // A start is saved whole, as a loop of one step.
+        let one = |index, key| {
+            if self.evolves(target) {
+                let end = self.evolution.run(target, index, self.tolerance, (driver, key));
+                return end.inspect(|_| driver.advance());
+            }
+            let step = |end: &mut _| climb(index, key).map(|found| *end = found).map(|()| false);
+            driver.iterate(key, || Ok(None), step).inspect(|_| driver.advance())
         };
         let (mut done, mut wanted) = (0, self.starts.unwrap_or(usual));
         let mut ends = Vec::<Optimum>::new();
         while done < wanted {
-            ends.extend(driver.run("optimising", done..wanted, 1, one)?.into_iter().flatten());
+            ends.extend(driver.share("optimising", done..wanted, 1, one)?.into_iter().flatten());
             self.refine(target, &mut ends)?;
             ends.sort_by(|a, b| b.log_density.total_cmp(&a.log_density));
             // Of ends that tie to rounding, one that has converged goes first.

@@ -14,7 +14,7 @@ pub use weighted::Weighted;
 
 use crate::error::require;
 use crate::latent::{by_name, dimension};
-use crate::{Fit, Loss, Result, Site, Target, Values};
+use crate::{Fit, Loss, NestedRun, Result, Site, Target, Values};
 
 /// The most values that a posterior may hold: 8 GiB.
 const MAX_VALUES: usize = 1 << 30;
@@ -63,6 +63,8 @@ pub struct Posterior {
     pub losses: Vec<Loss>,
     /// The weighted points behind the draws, if they were resampled.
     pub weighted: Option<Weighted>,
+    /// For nested sampling, its modes and the rest of its record.
+    pub nested: Option<NestedRun>,
     pub(crate) problems: Vec<Problem>,
     /// By name, a value for each draw.
     pub(crate) statistics: IndexMap<&'static str, Vec<f64>>,
@@ -87,6 +89,7 @@ impl Posterior {
             fit: None,
             pareto_k: None,
             losses: Vec::new(),
+            nested: None,
             weighted: None,
             problems: Vec::new(),
             statistics: IndexMap::new(),
