@@ -10,6 +10,7 @@ mod command_inspect;
 mod command_operators;
 mod compiler;
 mod composition;
+mod custom;
 mod differences;
 mod distributions;
 mod engines;

@@ -313,10 +313,13 @@ fn every_sampler_agrees_with_the_runoff_reference_from_one_closure() {
     for moves in [Moves::Adaptive, Moves::DeMcz, Moves::DeMczs] {
         blind.passes(Metropolis { start: Start::Prior, warmup: 10_000, ..chains(moves, 4) }, 1);
     }
-    smooth.passes(Nuts::default(), 1);
-    smooth.passes(Hmc { draws: 400, ..Hmc::default() }, 1);
-    assert_eq!(smooth.passes(Auto::default(), 2).engine, "nuts");
-    assert_eq!(blind.passes(Auto::default(), 2).engine, "de_mczs");
+    // The noise level has a heavy tail, so its width takes many draws to come within 10%.
+    let nuts = Nuts { draws: 5000, ..Nuts::default() };
+    smooth.passes(nuts.clone(), 1);
+    smooth.passes(Hmc::default(), 1);
+    let auto = Auto { nuts, ..Auto::default() };
+    assert_eq!(smooth.passes(auto.clone(), 2).engine, "nuts");
+    assert_eq!(blind.passes(auto, 2).engine, "de_mczs");
     assert_eq!([smooth.target.calls().nans, blind.target.calls().nans], [0, 0]);
 }
 
@@ -431,36 +434,5 @@ fn public_kilpisjarvi_needs_few_gradients_under_a_full_metric() {
             println!("{metric:?}: {cost:.1} gradients for each effective draw");
             assert!(cost < 30.0, "{metric:?}: {cost}");
         }
-    }
-}
-
-#[test]
-fn zz_overhead() {
-    let [a, b, c, d] = posteriordb();
-    let idle = |second: Prior| {
-        Custom::builder()
-            .latent("a", Prior::normal(0.0, 1.0))
-            .latent("b", Prior::flat(0.0, INF))
-            .latent("c", Prior::uniform(0.0, 1.0))
-            .latent("d", second)
-            .with_gradient(|_, _| 0.0)
-            .build()
-            .unwrap()
-    };
-    for target in [
-        a.target,
-        b.target,
-        c.target,
-        d.target,
-        idle(Prior::uniform(0.0, 1.0)),
-        idle(Prior::flat(0.0, 1.0 - var("c"))),
-    ] {
-        let (mut e, p) = (target.evaluator().unwrap(), target.start());
-        let mut g = p.clone();
-        let t = std::time::Instant::now();
-        for _ in 0..5000 {
-            e.evaluate(&p, &mut g).unwrap();
-        }
-        println!("{target:?} {:?}", t.elapsed() / 5000);
     }
 }

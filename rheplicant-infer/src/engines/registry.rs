@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use crate::error::require;
 use crate::{
     Auto, Collapsed, Driver, Engine, Ensemble, Exact, Hmc, Importance, Laplace, Map, Metropolis,
-    Moves, Nuts, Posterior, Result, Target, Vi,
+    Moves, Nested, Nuts, Posterior, Result, Target, Vi,
 };
 
 /// Engines by name, so that a program's own configuration can choose one. The default holds each
@@ -24,6 +24,7 @@ impl Default for Registry {
             .into_iter()
             .for_each(|moves| registry.insert(moves.name(), Metropolis::new(moves)));
         registry.insert("importance", Importance::default());
+        registry.insert("nested", Nested::default());
         registry.insert("laplace", Laplace::default());
         registry.insert("vi", Vi::default());
         registry.insert("ensemble", Ensemble::default());

@@ -11,6 +11,7 @@ mod linearity;
 mod measured;
 mod operations;
 mod owned;
+mod priors;
 mod processing;
 mod space;
 mod stage_noise;

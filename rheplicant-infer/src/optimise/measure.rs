@@ -6,8 +6,6 @@ use super::white_hessian;
 use crate::target::add_scaled;
 use crate::{Evaluator, Factor, Result};
 
-/// The most unknowns for which this is done unasked.
-pub(crate) const MAX_MEASURED: usize = 100;
 /// No direction is taken to be wider than about ten times its prior.
 const RIDGE: f64 = 0.01;
 

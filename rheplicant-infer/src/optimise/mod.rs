@@ -7,12 +7,13 @@ mod hessian;
 mod lbfgs;
 mod measure;
 mod newton;
+mod refine;
 
 pub use adam::Adam;
 pub use descent::{Descent, Rule};
 pub use evolution::Evolution;
 pub(crate) use hessian::{MAX_HESSIAN, white_hessian};
-pub(crate) use measure::{MAX_MEASURED, measure};
+pub(crate) use measure::measure;
 
 use rheplicant::Key;
 
@@ -29,8 +30,6 @@ const WITNESSES: usize = 3;
 /// The most starts that a search adds up to by itself.
 const MAX_SEARCH: usize = 256;
 const MAX_POPULATIONS: usize = 32;
-/// The most peaks whose curvature is measured by differences.
-const MAX_REFINED: usize = 16;
 
 /// How the optimiser closes in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -167,56 +166,6 @@ impl Map {
             }
         }
         Ok(ends)
-    }
-
-    /// Measures the curvature at the highest ends that have none, and uses it to finish their climbs.
-    /// An end within a standard deviation of a higher one has found the same peak.
-    fn refine(&self, target: &dyn Target, ends: &mut [Optimum]) -> Result<()> {
-        if target.dim() > MAX_MEASURED || ends.iter().all(|end| end.factor.is_some()) {
-            return Ok(());
-        }
-        ends.sort_by(|a, b| b.log_density.total_cmp(&a.log_density));
-        let (mut evaluator, mut peaks) = (target.evaluator()?, Vec::<Optimum>::new());
-        for end in ends {
-            if let Some(peak) = peaks.iter().find(|peak| !peak.is_apart(end)) {
-                end.clone_from(peak);
-            } else if peaks.len() < MAX_REFINED {
-                if end.factor.is_none() {
-                    *end = self.finish(target, &mut *evaluator, end)?;
-                }
-                peaks.push(end.clone());
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(
-        &self,
-        target: &dyn Target,
-        evaluator: &mut dyn Evaluator,
-        end: &Optimum,
-    ) -> Result<Optimum> {
-        let (ridge, gradients) = (target.prior_precision(), !self.evolves(target));
-        let mut factor = measure(evaluator, &end.point, &ridge, gradients)?;
-        if !gradients {
-            // A population can close up short of the peak.
-            let rise = measure::rise(evaluator, &end.point, &factor)?;
-            let allowed =
-                10.0 * self.evolution.slack(self.tolerance) + 1e-14 * end.log_density.abs();
-            let (distance, converged) =
-                (end.distance.max((2.0 * rise).sqrt()), end.converged && rise <= allowed);
-            return Ok(Optimum { distance, converged, factor: Some(factor), ..end.clone() });
-        }
-        let mut point = Point::new(evaluator, end.point.clone())?;
-        for _ in 0..3 {
-            let is_near = distance(&point, Some(&factor)) < 0.1;
-            point = lbfgs::climb(evaluator, point, Some(&factor), self.max_steps)?;
-            if is_near {
-                break;
-            }
-            factor = measure(evaluator, &point.x, &ridge, true)?;
-        }
-        Ok(self.optimum(point, Some(factor)))
     }
 
     fn optimum(&self, point: Point, factor: Option<Factor>) -> Optimum {
