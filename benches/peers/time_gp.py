@@ -3,8 +3,8 @@
 
     time_gp.py plume|markov [POINTS 1]      prints one JSON line
 
-`plume` samples the three hyperparameters of tests/reference/engines/gp_plume.json by NUTS, in four
-chains of 1000 + 1000, and then predicts the map over 100 of the draws. `markov` is the evidence of a
+`plume` samples the three hyperparameters of tests/reference/engines/gp_plume.json by NUTS, in two
+chains of 200 + 400, and then predicts the map over 100 of the draws. `markov` is the evidence of a
 Matern-3/2 process at uneven times, with its gradient by the same three.
 """
 
@@ -14,8 +14,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-# A chain for each core at a time.
-os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
+# A core for each chain, which is faster here than threads inside each factorisation.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
 
 import arviz
 import jax
@@ -36,7 +37,8 @@ def matern(distance: jax.Array, draw: dict[str, Any]) -> jax.Array:
 def plume(_: int) -> Times:
     case = json.loads(CASE.read_text())
     cells, anomaly = np.array(case["cells"]), jnp.array(case["anomaly"])
-    north, east = (np.radians(a + 0.8 * b / 19) for a, b in zip((31.6, -104.2), divmod(np.arange(400), 20)))
+    row, column = np.divmod(np.arange(400), 20)
+    north, east = np.radians(31.6 + 0.8 * row / 19), np.radians(-104.2 + 0.8 * column / 19)
     places = 6371 * np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=1)
     cross = np.linalg.norm(places[cells, None] - places, axis=2)
 
@@ -54,12 +56,12 @@ def plume(_: int) -> Times:
         return white[:, 0] @ white[:, 1:], draw["variance"] - (white[:, 1:] ** 2).sum(0)
 
     nuts = numpyro.infer.NUTS(model, dense_mass=True)
-    mcmc = numpyro.infer.MCMC(nuts, num_warmup=1000, num_samples=1000, num_chains=4, progress_bar=False)
+    mcmc = numpyro.infer.MCMC(nuts, num_warmup=200, num_samples=400, num_chains=2, progress_bar=False)
     pooled = jax.jit(lambda draws: jax.lax.map(predict, draws))
 
     def job() -> Any:
         mcmc.run(jax.random.key(3))
-        return pooled({name: draws[::40] for name, draws in mcmc.get_samples().items()})
+        return pooled({name: draws[::8] for name, draws in mcmc.get_samples().items()})
 
     times = clock(job, min_runs=1)
     ess = min(float(arviz.ess(np.asarray(draws))) for draws in mcmc.get_samples(group_by_chain=True).values())

@@ -35,7 +35,7 @@ pub struct Item {
 
 impl Item {
     pub fn read(path: &Path) -> Result<Self> {
-        if let kind @ (Kind::Array | Kind::Hdf5 | Kind::Weights | Kind::Touchstone) =
+        if let kind @ (Kind::Array | Kind::Hdf5 | Kind::Weights | Kind::Touchstone | Kind::Maps) =
             Kind::of(path)?
         {
             return Err(kind.misplaced(path, "an experiment file, in TOML"));
@@ -85,7 +85,7 @@ impl Item {
             DeValue::Float(x) => Value::Float(x.as_str().parse().map_err(|_| unreadable())?),
             DeValue::Boolean(flag) => Value::Boolean(*flag),
             DeValue::String(text) => Value::Text(text.to_string()),
-            DeValue::Datetime(_) => return Err(unreadable()),
+            DeValue::Datetime(time) => Value::Text(time.to_string()),
             DeValue::Array(items) => Value::List(
                 items
                     .iter()
