@@ -15,6 +15,7 @@ pub use evolution::Evolution;
 pub(crate) use hessian::{MAX_HESSIAN, white_hessian};
 pub(crate) use measure::measure;
 
+use refine::MAX_MEASURED;
 use rheplicant::Key;
 
 use crate::error::require;

@@ -6,7 +6,7 @@ use crate::target::Point;
 use crate::{Evaluator, Result, Target};
 
 /// The most unknowns for which this is done.
-const MAX_MEASURED: usize = 100;
+pub(super) const MAX_MEASURED: usize = 100;
 /// The most peaks whose curvature is measured by differences.
 const MAX_REFINED: usize = 16;
 
