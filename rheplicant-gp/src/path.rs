@@ -201,6 +201,7 @@ impl Spectrum {
 }
 
 /// A draw of unit scale (Marsaglia & Tsang 2000), through one of the next shape up.
+/// A path needs a thousand, which is too many to find by inverting the distribution.
 fn gamma(shape: f64, stream: &mut Stream) -> f64 {
     let d = shape + 2.0 / 3.0;
     loop {

@@ -47,6 +47,8 @@ fn a_linear_latent_is_solved_exactly() {
         let solved = model.linear_block(&["level"]).unwrap().solve(&none, &Cg::default()).unwrap();
         let want = gp.condition(&none).unwrap().covariance(&all).unwrap();
         close(text, solved.covariance().unwrap().unwrap().values(), want.values(), 1e-6);
+        let forecast = model.fisher(&none).unwrap().with_priors().unwrap().covariance().unwrap();
+        close(text, forecast.matrix().values(), want.values(), 1e-6);
     }
 }
 

@@ -1,10 +1,12 @@
 //! Forecasts: the Fisher information, the covariance it implies, and the spread of the prediction.
 
+use faer::Mat;
+use faer::linalg::solvers::DenseSolveCore;
 use rheplicant::{Array, Expr};
 
 use crate::latent::by_name;
-use crate::linear::Jacobian;
-use crate::{Error, Factor, Identifiability, Model, Result, Site, Values};
+use crate::linear::{Jacobian, MAX_DENSE, colouring};
+use crate::{Error, Factor, Identifiability, Model, Result, Site, Target, Values};
 
 /// An information matrix over a model's latents, in physical units, kept as its square root.
 #[derive(Clone, Debug)]
@@ -56,14 +58,9 @@ impl Information {
     /// With the priors that are normal added. Also names the latents that are left flat. A prior that
     /// depends on another latent is refused.
     pub fn with_normal_priors(&self) -> Result<(Self, Vec<String>)> {
-        let (mut precision, mut left_out) = (Vec::new(), Vec::new());
+        let (mut precision, mut left_out, mut fields) = (Vec::new(), Vec::new(), Vec::new());
         self.model.require_no_factor(&self.model.all())?;
         for (index, site) in self.sites().iter().enumerate() {
-            if self.model.joint.space.wholes[index].is_some() {
-                let expected = "on each element for a forecast; or run the model on simulated data";
-                let error = rheplicant::Error::setting("its prior", "on the whole field", expected);
-                return Err(Error::Latent { latent: site.name.clone(), error });
-            }
             let parents = self.model.joint.space.args(index).iter();
             if parents.flat_map(Expr::names).any(|name| self.model.joint.space.index(name).is_ok())
             {
@@ -76,12 +73,39 @@ impl Information {
                 return Err(Error::Latent { latent: site.name.clone(), error });
             }
             let sd = self.model.joint.space.normal_sd(index, &self.values, &self.model.all())?;
-            left_out.extend(sd.is_none().then(|| site.name.clone()));
+            let is_field = self.model.is_gaussian_field(index);
+            fields.extend(is_field.then_some(index));
+            left_out.extend((sd.is_none() && !is_field).then(|| site.name.clone()));
             precision.extend(sd.map_or(vec![0.0; site.range.len()], |sd| {
                 sd.iter().map(|sd| sd.powi(-2)).collect()
             }));
         }
-        Ok((Self { factor: self.factor.with_ridge(&precision), ..self.clone() }, left_out))
+        let information = Self { factor: self.factor.with_ridge(&precision), ..self.clone() };
+        Ok((
+            if fields.is_empty() { information } else { information.with_fields(&fields)? },
+            left_out,
+        ))
+    }
+
+    /// With the Gaussian priors on these whole fields added.
+    fn with_fields(self, fields: &[usize]) -> Result<Self> {
+        let (model, dim) = (&self.model, self.factor.dim());
+        let too_large =
+            || Error::TooLarge { task: "a forecast with priors", latents: model.names(fields) };
+        if dim > MAX_DENSE {
+            return Err(too_large());
+        }
+        let whiten = colouring(model, fields, &model.start())?.partial_piv_lu().inverse();
+        let mut rows = Mat::zeros(whiten.nrows(), dim);
+        for (column, at) in whiten.col_iter().zip(model.positions(fields)) {
+            rows.col_mut(at).copy_from(column);
+        }
+        let rows = faer::concat![[rows], [self.factor.to_matrix()]];
+        let factor = rows
+            .is_all_finite()
+            .then(|| Factor::dense(rows.as_ref(), 0.0))
+            .ok_or_else(too_large)?;
+        Ok(Self { factor, ..self })
     }
 
     /// With `jitter` added along the diagonal.

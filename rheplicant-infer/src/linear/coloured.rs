@@ -12,7 +12,7 @@ use crate::rows::join;
 use crate::{Model, Result, Runner};
 
 /// The most unknowns for which `J` is held.
-pub(super) const MAX_DENSE: usize = 4096;
+pub(crate) const MAX_DENSE: usize = 4096;
 
 /// Makes `G J` at any point.
 pub(crate) struct Coloured {
@@ -69,7 +69,7 @@ impl Coloured {
 }
 
 /// `J` at `point`.
-pub(super) fn colouring(model: &Model, block: &[usize], point: &[f64]) -> Result<Mat<f64>> {
+pub(crate) fn colouring(model: &Model, block: &[usize], point: &[f64]) -> Result<Mat<f64>> {
     columns(model, block, &mut members(model, block)?, point)
 }
 

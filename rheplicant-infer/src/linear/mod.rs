@@ -15,7 +15,7 @@ mod triangle;
 
 pub use block::{Gaussian, LinearBlock};
 pub use cg::Cg;
-pub(crate) use coloured::Coloured;
+pub(crate) use coloured::{Coloured, MAX_DENSE, colouring};
 pub(crate) use conditional::Conditional;
 pub use factor::Factor;
 pub use gls::{Gls, Reweighted};

@@ -93,6 +93,12 @@ impl Model {
         })
     }
 
+    /// Whether a latent has a Gaussian prior on the whole field.
+    pub(crate) fn is_gaussian_field(&self, index: usize) -> bool {
+        let space = &self.joint.space;
+        space.wholes[index].is_some() && !space.is_penalised(index) && !self.is_warped(index)
+    }
+
     /// Whether a field is not an affine function of its standard coordinates.
     pub(super) fn is_warped(&self, index: usize) -> bool {
         self.joint.space.wholes[index].is_some()
