@@ -22,4 +22,5 @@ pages! {
     results: "../docs/results.md",
     gpu: "../docs/gpu.md",
     processing: "../docs/processing.md",
+    projectors: "../docs/projectors.md",
 }
