@@ -6,8 +6,20 @@
 //! with all tracing and compiling; `warm_s` is the median after it; `peak_mib` is the most memory
 //! that the process held. `RHEPLICANT_DEVICE=gpu` selects the GPU, and needs `--features wgpu`.
 
+#[path = "workloads/custom.rs"]
+mod custom;
+
+#[path = "workloads/gp.rs"]
+mod gp;
+
 #[path = "workloads/vi.rs"]
 mod vi;
+
+#[path = "workloads/posteriordb.rs"]
+mod posteriordb;
+
+#[path = "workloads/samplers.rs"]
+mod samplers;
 
 #[path = "workloads/sky.rs"]
 mod sky;
@@ -210,11 +222,16 @@ fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) 
     let tour = Tour::new(size, positions)?;
     let (observed, start) = (tour.observe()?, Instant::now());
     let (model, mut posterior) = (tour.model(&observed, waves, true)?, None);
-    let mut times = clock(start, 1, || {
+    let times = clock(start, 1, || {
         posterior = Some(engine.fit(&model, &Key::new(3).into())?);
         Ok(())
     })?;
-    let summary = posterior.ok_or("nothing ran")?.summary();
+    Ok(efficiency(times, &posterior.ok_or("nothing ran")?))
+}
+
+/// `times`, with the effective draws for each second.
+fn efficiency(mut times: Value, posterior: &rheplicant_infer::Posterior) -> Value {
+    let summary = posterior.summary();
     let ess = summary
         .latents
         .values()
@@ -224,7 +241,7 @@ fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) 
     times["min_bulk_ess"] = ess.into();
     times["warm_ess_per_s"] = times["warm_s"].as_f64().map(|seconds| ess / seconds).into();
     times["converged"] = summary.converged().into();
-    Ok(times)
+    times
 }
 
 /// The most memory that the process has held, where the system tells.
@@ -257,6 +274,7 @@ fn main() -> Result<()> {
         "forward_batch" => forward(size, BATCH as u64),
         "gradient_batch" => gradients(size),
         "gradient" => gradient(size),
+        "custom" => custom::time(size),
         "draws" => draws(size),
         "nuts" => sample(size, 4, false, &nuts),
         "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),
@@ -264,7 +282,11 @@ fn main() -> Result<()> {
         "drift" => sky::drift(size),
         "regions" => sky::regions(size),
         "quadrature" | "synthesis" => sky::transform(size, workload == "synthesis"),
+        "plume" => gp::plume(),
+        "markov" => gp::markov(size[0]),
         "train" => train::step(size),
+        "evidence" | "evidence_jax" => samplers::evidence(),
+        name if posteriordb::NAMES.iter().any(|known| known.0 == name) => samplers::nuts(name),
         _ => Err(usage.into()),
     }?;
     let mut line = json!({ "workload": workload, "size": size, "device": device_name(), "adapter": execution()?.to_string() });

@@ -15,6 +15,7 @@ pages! {
     writing_operators: "../docs/writing-operators.md",
     operators: "../docs/operators.md",
     engines: "../docs/engines.md",
+    samplers: "../docs/samplers.md",
     modules: "../docs/modules.md",
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",
@@ -22,5 +23,6 @@ pages! {
     results: "../docs/results.md",
     gpu: "../docs/gpu.md",
     processing: "../docs/processing.md",
+    gaussian_processes: "../docs/gaussian-processes.md",
     projectors: "../docs/projectors.md",
 }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use faer::Mat;
 use rheplicant::{Array, Field};
 use rheplicant_compile::Linearity;
 
 use super::Cg;
 use super::cg::Preconditioner;
+use super::coloured::{MAX_DENSE, colouring};
 use super::jacobian::{Triangles, set_point};
 use super::system::System;
 use crate::latent::by_name;
@@ -90,7 +92,7 @@ impl LinearBlock {
         precision: Array,
         settings: &Cg,
     ) -> Result<Gaussian> {
-        let (anchor, mut conditional) = (point.clone(), self.conditional(settings));
+        let (anchor, mut conditional) = (point.clone(), self.conditional(settings)?);
         let (guide, iterations, error) = conditional.solve(&mut point, precision.clone())?;
         let gaussian = Gaussian {
             block: self.clone(),
@@ -162,7 +164,10 @@ impl Gaussian {
 
     /// The standard deviation of each unknown. It needs the QR factor, as the next two do.
     pub fn sd(&self) -> Result<Option<Values>> {
-        let Some(scales) = self.prior_sd()? else { return Ok(None) };
+        let Some(scales) = self.prior_sd()? else {
+            let sd = |root: Mat<f64>| root.row_iter().map(|row| row.norm_l2()).collect::<Vec<_>>();
+            return Ok(self.field_root()?.map(|root| by_name(&self.block.sites, &sd(root))));
+        };
         let sd: Vec<_> = self
             .guide
             .factor
@@ -176,6 +181,10 @@ impl Gaussian {
 
     /// The covariance matrix.
     pub fn covariance(&self) -> Result<Option<Array>> {
+        if let Some(root) = self.field_root()? {
+            let matrix = &root * root.transpose();
+            return Ok(Some(Array::from_fn([root.nrows(); 2], |i, j| matrix[(i, j)])));
+        }
         Ok(self.prior_sd()?.map(|scales| {
             let columns: Vec<_> =
                 (0..scales.len()).map(|index| self.guide.factor.covariance_column(index)).collect();
@@ -221,7 +230,7 @@ impl Gaussian {
         let (block, mut draws) = (&self.block, Vec::new());
         let batch = (BATCH_CELLS / block.model.data().values().len()).max(16);
         let batch = batch.min(BATCH_UNKNOWNS / block.positions.len()).max(1);
-        let mut conditional = block.conditional(&self.settings);
+        let mut conditional = block.conditional(&self.settings)?;
         conditional.move_to(&self.anchor, &self.precision)?;
         driver.begin("solving", count.div_ceil(batch));
         let keys: Vec<_> = (0..count as u64).map(|index| driver.key().child(index)).collect();
@@ -234,6 +243,17 @@ impl Gaussian {
 
     fn physical(&self, point: &[f64]) -> Result<Vec<f64>> {
         Ok(self.block.own(&self.block.model.physical_flat(point)?))
+    }
+
+    /// A square root of the covariance, if a prior on a whole field mixes the standard coordinates.
+    fn field_root(&self) -> Result<Option<Mat<f64>>> {
+        let (block, dim) = (&self.block, self.block.positions.len());
+        let is_field = |&index: &usize| block.model.joint.space.wholes[index].is_some();
+        if !(self.guide.exact && dim <= MAX_DENSE && block.members.iter().any(is_field)) {
+            return Ok(None);
+        }
+        let colouring = colouring(&block.model, &block.members, &self.point)?;
+        Ok(Some(colouring * self.guide.factor.inverse_matrix()))
     }
 
     /// The prior width of each unknown, if the factor is exact and the block's priors independent.

@@ -2,10 +2,13 @@
 
 mod batched;
 mod builder;
+mod chart;
 mod conjugacy;
+mod field_priors;
 mod jeffreys;
 mod joint;
 mod linearity;
+mod measured;
 mod operations;
 mod owned;
 mod processing;
@@ -19,9 +22,12 @@ use rheplicant::{AnyOperator, Array, Operator, State};
 
 pub use batched::BatchDensity;
 pub use builder::ModelBuilder;
+pub(crate) use chart::Chart;
+pub(crate) use field_priors::before;
 pub(crate) use joint::Joint;
 pub use operations::Traced;
-pub(crate) use target::View;
+pub(crate) use space::{Fields, Space};
+pub(crate) use target::{View, runner};
 
 use crate::latent::by_name;
 use crate::likelihood::{Likelihood, Scale};
@@ -43,6 +49,7 @@ pub struct Model {
 #[derive(Default)]
 pub(crate) struct Cache {
     pub identifiability: Lazy<Option<Identifiability>>,
+    chart: Lazy<Chart>,
     physical: Lazy,
     /// The gradient in standard coordinates, without and with their Jacobian.
     standard_density: [Lazy; 2],
@@ -326,7 +333,12 @@ impl Model {
     /// Refuses a model that cannot be sampled.
     pub(crate) fn require_priors(&self) -> Result<()> {
         let covered = |index| {
-            self.joint.jeffreys.as_ref().is_some_and(|jeffreys| jeffreys.block.contains(&index))
+            self.joint.space.is_penalised(index)
+                || self
+                    .joint
+                    .jeffreys
+                    .as_ref()
+                    .is_some_and(|jeffreys| jeffreys.block.contains(&index))
         };
         match self
             .all()
