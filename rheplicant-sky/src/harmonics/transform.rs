@@ -165,9 +165,7 @@ impl HostOp for Transform {
 
     fn compute(&self, inputs: &[Operand], out: &mut [f64]) {
         let (plan, [from, to]) = (&*self.sphere.0, self.widths());
-        let block = (MAX_TERMS / plan.terms())
-            .clamp(1, std::env::var("B_BLOCK").map_or(BLOCK, |b| b.parse().unwrap()))
-            .min(inputs[0].shape[0]);
+        let block = (MAX_TERMS / plan.terms()).clamp(1, BLOCK).min(inputs[0].shape[0]);
         let spare = || plan.spare.lock().unwrap_or_else(PoisonError::into_inner);
         let len = block * plan.terms() + PADDING * (plan.pairs.len() + plan.degrees.lmax + 1);
         let mut memory = spare().pop().unwrap_or_default();
