@@ -28,4 +28,5 @@ pages! {
     gpu: "../docs/gpu.md",
     processing: "../docs/processing.md",
     gaussian_processes: "../docs/gaussian-processes.md",
+    projectors: "../docs/projectors.md",
 }

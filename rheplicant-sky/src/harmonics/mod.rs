@@ -192,6 +192,16 @@ pub(crate) fn within_limit(shape: Shape) -> Result<Shape, String> {
     }
 }
 
+/// `len` values of `memory`, which grows as needed, starting on a cache line.
+fn aligned(memory: &mut Vec<f64>, len: usize) -> &mut [f64] {
+    const LINE: usize = 8;
+    if memory.len() < len + LINE {
+        *memory = vec![0.0; len + LINE];
+    }
+    let start = memory.as_ptr().align_offset(LINE * size_of::<f64>()).min(LINE);
+    &mut memory[start..][..len]
+}
+
 /// A matrix whose rows start `stride` apart, the first at `start`.
 fn strided(values: &[f64], start: usize, [rows, columns]: Shape, stride: usize) -> MatRef<'_, f64> {
     let values = &values[start.min(values.len())..];

@@ -8,7 +8,7 @@ use burn::tensor::Tensor;
 use rheplicant::{Array, math};
 use rheplicant_compile::Error;
 
-use super::legendre::SCALE;
+use super::legendre::{BAND, SCALE};
 use super::transform::Plan;
 
 /// The most values in the tables: 1 GiB, which is enough for nside 128.
@@ -37,7 +37,7 @@ impl Tables {
 
     fn new(plan: &Plan) -> Self {
         let (orders, rings) = (plan.degrees.lmax + 1, 4 * plan.healpix.nside() - 1);
-        let mut known = HashMap::new();
+        let (mut known, mut memory) = (HashMap::new(), Vec::new());
         let fourier = plan.healpix.rings().map(|ring| {
             let wave = |row: usize, pixel: usize| {
                 let angle = (row / 2) as f64 * ring.longitude(pixel);
@@ -49,10 +49,10 @@ impl Tables {
         let legendre = (0..orders).map(|m| {
             let mut northern = vec![vec![0.0; orders - m]; rings / 2 + 1];
             for band in plan.legendre.bands(m) {
-                let mut table = Vec::new();
-                plan.legendre.tabulate(m, band.clone(), &mut table);
-                for (at, value) in table.iter().enumerate() {
-                    northern[band.start + at % band.len()][at / band.len()] = value / SCALE;
+                let table = plan.legendre.tabulate(m, band.clone(), &mut memory);
+                for (column, functions) in northern[band].iter_mut().enumerate() {
+                    *functions =
+                        table[column..].iter().step_by(BAND).map(|value| value / SCALE).collect();
                 }
             }
             Array::from_fn([orders - m, rings], |row, ring| match northern.get(ring) {
