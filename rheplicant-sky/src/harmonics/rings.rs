@@ -24,6 +24,7 @@ pub(super) struct RingPair {
 pub(super) struct Lines {
     lines: Vec<Complex64>,
     scratch: Vec<Complex64>,
+    gathered: Vec<f64>,
 }
 
 impl RingPair {
@@ -92,9 +93,15 @@ impl RingPair {
         work: &mut Lines,
     ) {
         let (maps, len) = (north.len(), self.fft.len());
+        // A loop that only copies has many of these far-apart reads under way at once.
+        let mut gathered = std::mem::take(&mut work.gathered);
+        gathered.clear();
+        for rows in terms.chunks(stride).take(self.phases.len()) {
+            gathered.extend_from_slice(&rows[..4 * maps]);
+        }
         let [lines, scratch] = self.prepare(work, maps);
         lines.fill(Complex64::ZERO);
-        for (rows, (phase, [plus, minus])) in terms.chunks(stride).zip(self.orders()) {
+        for (rows, (phase, [plus, minus])) in gathered.chunks_exact(4 * maps).zip(self.orders()) {
             let (even, odd) = rows.as_chunks::<2>().0.split_at(maps);
             for ((even, odd), line) in
                 even.iter().zip(odd).zip(lines.chunks_exact_mut(len + PADDING))
@@ -113,5 +120,6 @@ impl RingPair {
                 south.iter_mut().zip(&*line).for_each(|(pixel, z)| *pixel = z.re - z.im);
             }
         }
+        work.gathered = gathered;
     }
 }
