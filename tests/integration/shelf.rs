@@ -313,10 +313,13 @@ fn every_sampler_agrees_with_the_runoff_reference_from_one_closure() {
     for moves in [Moves::Adaptive, Moves::DeMcz, Moves::DeMczs] {
         blind.passes(Metropolis { start: Start::Prior, warmup: 10_000, ..chains(moves, 4) }, 1);
     }
-    smooth.passes(Nuts::default(), 1);
-    smooth.passes(Hmc { draws: 400, ..Hmc::default() }, 1);
-    assert_eq!(smooth.passes(Auto::default(), 2).engine, "nuts");
-    assert_eq!(blind.passes(Auto::default(), 2).engine, "de_mczs");
+    // The noise level has a heavy tail, so its width takes many draws to come within 10%.
+    let nuts = Nuts { draws: 5000, ..Nuts::default() };
+    smooth.passes(nuts.clone(), 1);
+    smooth.passes(Hmc::default(), 1);
+    let auto = Auto { nuts, ..Auto::default() };
+    assert_eq!(smooth.passes(auto.clone(), 2).engine, "nuts");
+    assert_eq!(blind.passes(auto, 2).engine, "de_mczs");
     assert_eq!([smooth.target.calls().nans, blind.target.calls().nans], [0, 0]);
 }
 

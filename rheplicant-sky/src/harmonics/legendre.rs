@@ -9,14 +9,14 @@ use std::ops::Range;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Par};
 
-use super::{strided, strided_mut};
+use super::{aligned, strided, strided_mut};
 use crate::healpix::Ring;
 
 /// The functions are held times 2^400. Then `sin^m`, where their recursion starts, stays a normal
 /// number on every ring that an order reaches.
 pub(super) const SCALE: f64 = f64::from_bits((1023 + 400) << 52);
 /// The most rings in one table, which stays in the second-level cache.
-const BAND: usize = 64;
+pub(super) const BAND: usize = 64;
 
 /// By how much `m` must pass `l sin θ` for a function to be under 1e-16.
 fn margin(order: f64) -> f64 {
@@ -75,16 +75,27 @@ impl Legendre {
             .map(move |end| end.saturating_sub(BAND).max(first)..end)
     }
 
-    /// Writes the scaled functions of order `m`: a row for each degree, a column for each ring.
-    pub fn tabulate(&self, m: usize, band: Range<usize>, table: &mut Vec<f64>) {
-        let width = band.len();
-        table.resize(table.len().max((self.lmax + 1 - m) * width), 0.0);
-        table[..width].copy_from_slice(&self.starts[m * self.rings.len()..][band.clone()]);
+    /// The scaled functions of order `m`: a row for each degree, and a column for each ring. Rows
+    /// are padded to the full [`BAND`].
+    pub fn tabulate<'a>(
+        &self,
+        m: usize,
+        band: Range<usize>,
+        memory: &'a mut Vec<f64>,
+    ) -> &'a [f64] {
+        let padded = |values: &[f64]| {
+            let mut row = [0.0; BAND];
+            row[..band.len()].copy_from_slice(&values[band.clone()]);
+            row
+        };
+        let table = aligned(memory, (self.lmax + 1 - m) * BAND);
         pulp::Arch::new().dispatch(Recursion {
-            table,
-            cos: &self.cos[band],
+            table: table.as_chunks_mut().0,
+            start: padded(&self.starts[m * self.rings.len()..]),
+            cos: padded(&self.cos),
             steps: &self.steps[m],
         });
+        table
     }
 
     /// For even and for odd `l - m`: the first row of a band's table that matters, and how many do.
@@ -109,13 +120,12 @@ impl Legendre {
     ) {
         let columns = sums.len() / (self.lmax + 1 - m);
         for band in self.bands(m) {
-            self.tabulate(m, band.clone(), table);
-            let width = band.len();
+            let (table, width) = (self.tabulate(m, band.clone(), table), band.len());
             for (parity, (first, count)) in self.rows(m, &band).into_iter().enumerate() {
                 matmul(
                     strided_mut(sums, first * columns, [count, columns], 2 * columns),
                     Accum::Add,
-                    strided(table, first * width, [count, width], 2 * width),
+                    strided(table, first * BAND, [count, width], 2 * BAND),
                     strided(
                         rings,
                         band.start * stride + parity * columns,
@@ -133,14 +143,13 @@ impl Legendre {
     pub fn synthesise(&self, m: usize, terms: &[f64], rings: &mut [f64], table: &mut Vec<f64>) {
         let columns = terms.len() / (self.lmax + 1 - m);
         for band in self.bands(m) {
-            self.tabulate(m, band.clone(), table);
-            let width = band.len();
+            let (table, width) = (self.tabulate(m, band.clone(), table), band.len());
             for (parity, (first, count)) in self.rows(m, &band).into_iter().enumerate() {
                 let start = (2 * band.start + parity) * columns;
                 matmul(
                     strided_mut(rings, start, [width, columns], 2 * columns),
                     Accum::Replace,
-                    strided(table, first * width, [count, width], 2 * width).transpose(),
+                    strided(table, first * BAND, [count, width], 2 * BAND).transpose(),
                     strided(terms, first * columns, [count, columns], 2 * columns),
                     SCALE.recip(),
                     Par::Seq,
@@ -150,28 +159,35 @@ impl Legendre {
     }
 }
 
-/// Fills a table from its first row. The compiler vectorises it across the rings.
 struct Recursion<'a> {
-    table: &'a mut [f64],
-    cos: &'a [f64],
+    table: &'a mut [[f64; BAND]],
+    start: [f64; BAND],
+    cos: [f64; BAND],
     steps: &'a [[f64; 2]],
 }
 
 impl pulp::WithSimd for Recursion<'_> {
     type Output = ();
 
+    /// Eight vectors of rings at a time, which stay in registers and hide each other's latency.
     #[inline(always)]
-    fn with_simd<S: pulp::Simd>(self, _: S) {
-        let mut rows = self.table.chunks_exact_mut(self.cos.len());
-        let Some(first) = rows.next() else { return };
-        let (mut last, mut before) = (&*first, &*first);
-        for (row, &[c, ratio]) in rows.zip(self.steps) {
-            for ((value, cos), (last, before)) in
-                row.iter_mut().zip(self.cos).zip(last.iter().zip(before))
-            {
-                *value = c * cos * last - ratio * before;
+    fn with_simd<S: pulp::Simd>(self, simd: S) {
+        const VECTORS: usize = 8;
+        self.table[0] = self.start;
+        let [starts, cosines] =
+            [&self.start, &self.cos].map(|row| S::as_simd_f64s(row).0.as_chunks::<VECTORS>().0);
+        for (part, (start, cos)) in starts.iter().zip(cosines).enumerate() {
+            let (mut last, mut before) = (*start, [simd.splat_f64s(0.0); VECTORS]);
+            for (row, &[c, ratio]) in self.table[1..].iter_mut().zip(self.steps) {
+                let (c, ratio) = (simd.splat_f64s(c), simd.splat_f64s(-ratio));
+                let row = &mut S::as_mut_simd_f64s(row).0.as_chunks_mut::<VECTORS>().0[part];
+                for i in 0..VECTORS {
+                    let rest = simd.mul_f64s(ratio, before[i]);
+                    before[i] = last[i];
+                    last[i] = simd.mul_add_e_f64s(simd.mul_f64s(c, cos[i]), last[i], rest);
+                    row[i] = last[i];
+                }
             }
-            (last, before) = (row, last);
         }
     }
 }

@@ -11,7 +11,7 @@ use rustfft::FftPlanner;
 use super::legendre::Legendre;
 use super::rings::{Lines, RingPair};
 use super::tables::Tables;
-use super::{Degrees, Sphere, within_limit};
+use super::{Degrees, Sphere, aligned, within_limit};
 use crate::Healpix;
 
 /// The most maps in a block. They share the Legendre recursion, and fill the vector lanes.
@@ -168,10 +168,8 @@ impl HostOp for Transform {
         let block = (MAX_TERMS / plan.terms()).clamp(1, BLOCK).min(inputs[0].shape[0]);
         let spare = || plan.spare.lock().unwrap_or_else(PoisonError::into_inner);
         let len = block * plan.terms() + PADDING * (plan.pairs.len() + plan.degrees.lmax + 1);
-        let kept = spare().pop().filter(|terms| terms.len() >= len + PADDING);
-        let mut memory = kept.unwrap_or_else(|| vec![0.0; len + PADDING]);
-        let aligned = memory.as_ptr().align_offset(PADDING * size_of::<f64>()).min(PADDING);
-        let terms = &mut memory[aligned..];
+        let mut memory = spare().pop().unwrap_or_default();
+        let terms = aligned(&mut memory, len);
         for (x, out) in inputs[0].values.chunks(block * from).zip(out.chunks_mut(block * to)) {
             match self.direction {
                 Direction::ToHarmonics => plan.to_harmonics(x, out, self.weight, terms),
