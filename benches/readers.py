@@ -38,7 +38,7 @@ with h5py.File(path, "w") as f:
 MAP = """
 import healpy as hp, numpy as np
 maps = np.random.default_rng(1).uniform(10, 100, (3, 12 * 1024**2))
-hp.write_map(path, maps, nest={nest}, coord="G", dtype="f4")
+hp.write_map(path, maps, nest={nest}, coord="G", dtype=np.float32)
 """
 
 FAR_FIELD = """

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rayon::prelude::*;
 use rheplicant::Array;
 use rheplicant_radio::{FileError, cut_short, read_text};
 
@@ -116,51 +117,71 @@ fn parse(path: &Path, text: &str) -> Result<(Header, Vec<Row>), FileError> {
         .find_map(|(number, line)| Some((number, line, titles(line)?)))
         .ok_or_else(|| FileError::file(path, missing))?;
     let header = Header::parse(line, &columns).map_err(|why| FileError::line(path, number, why))?;
-    let (mut rows, mut cells, mut last) = (Vec::new(), Vec::new(), number);
-    let separator = if header.has_commas { ',' } else { ';' };
-    for (line, text) in lines {
-        let fail = |problem: String| FileError::line(path, line, problem);
-        cells.clear();
-        if text.contains(separator) {
-            cells.extend(text.split(separator).map(str::trim).filter(|cell| !cell.is_empty()));
-        } else {
-            cells.extend(text.split_ascii_whitespace());
-        }
-        let is_filler = |cell: &&str| cell.bytes().all(|byte| b"-\"".contains(&byte));
-        if cells.iter().all(is_filler) || cells[0].starts_with('#') {
-            continue;
-        }
-        if cells.len() != header.width {
-            return Err(fail(format!(
-                "it has {} values, where the header names {}; check that the file is whole",
-                cells.len(),
-                header.width
-            )));
-        }
-        let value = |at: usize| {
-            let cell = cells[at];
-            let number = cell.parse().or_else(|_| cell.replace('"', "").replace(',', ".").parse());
-            number.map_err(|_| fail(format!("`{cell:.40}` is not a number")))
-        };
-        let angle = |(at, unit): (usize, f64)| match value(at)? * unit {
-            degrees @ -360.001..=360.001 => Ok((degrees * STEP).round() as i64),
-            degrees => Err(fail(format!("the angle {degrees} is not within 360 degrees of zero"))),
-        };
-        let power = |(at, scale): (usize, Scale)| value(at).map(|value| scale.power(value));
-        let total = power(header.total)?;
-        let parts = match header.parts {
-            Some([first, second]) if total == 0.0 => {
-                let (first, second) = (power(first)?, power(second)?);
-                // A negative magnitude is refused, so the other must not hide it.
-                if first.min(second) < 0.0 { f64::NAN } else { first + second }
-            }
-            _ => 0.0,
-        };
-        let angles = [angle(header.angles[0])?, angle(header.angles[1])?];
-        rows.push(Row { line, angles, power: [total, parts] });
-        last = line;
+    let lines: Vec<_> = lines.collect();
+    let run = |lines: &[(usize, &str)]| {
+        let mut cells = Vec::new();
+        let rows = lines.iter().filter_map(|&(line, text)| {
+            let row = row(&header, line, text, &mut cells);
+            row.map_err(|why| FileError::line(path, line, why)).transpose()
+        });
+        rows.collect::<Result<Vec<_>, _>>()
+    };
+    // The runs are joined in order, so the error is that of the first bad line.
+    let runs: Vec<_> = lines.par_chunks(1 << 12).map(run).collect();
+    let mut rows = Vec::with_capacity(lines.len());
+    for run in runs {
+        rows.extend(run?);
     }
+    let last = rows.last().map_or(number, |row| row.line);
     cut_short(text).map_or(Ok((header, rows)), |why| Err(FileError::line(path, last, why)))
+}
+
+/// The row on a line, unless it is blank, a rule or a comment. `cells` is scratch space.
+fn row<'a>(
+    header: &Header,
+    line: usize,
+    text: &'a str,
+    cells: &mut Vec<&'a str>,
+) -> Result<Option<Row>, String> {
+    let separator = if header.has_commas { ',' } else { ';' };
+    cells.clear();
+    if text.contains(separator) {
+        cells.extend(text.split(separator).map(str::trim).filter(|cell| !cell.is_empty()));
+    } else {
+        cells.extend(text.split_ascii_whitespace());
+    }
+    let is_filler = |cell: &&str| cell.bytes().all(|byte| b"-\"".contains(&byte));
+    if cells.iter().all(is_filler) || cells[0].starts_with('#') {
+        return Ok(None);
+    }
+    if cells.len() != header.width {
+        return Err(format!(
+            "it has {} values, where the header names {}; check that the file is whole",
+            cells.len(),
+            header.width
+        ));
+    }
+    let value = |at: usize| {
+        let cell = cells[at];
+        let number = cell.parse().or_else(|_| cell.replace('"', "").replace(',', ".").parse());
+        number.map_err(|_| format!("`{cell:.40}` is not a number"))
+    };
+    let angle = |(at, unit): (usize, f64)| match value(at)? * unit {
+        degrees @ -360.001..=360.001 => Ok((degrees * STEP).round() as i64),
+        degrees => Err(format!("the angle {degrees} is not within 360 degrees of zero")),
+    };
+    let power = |(at, scale): (usize, Scale)| value(at).map(|value| scale.power(value));
+    let total = power(header.total)?;
+    let parts = match header.parts {
+        Some([first, second]) if total == 0.0 => {
+            let (first, second) = (power(first)?, power(second)?);
+            // A negative magnitude is refused, so the other must not hide it.
+            if first.min(second) < 0.0 { f64::NAN } else { first + second }
+        }
+        _ => 0.0,
+    };
+    let angles = [angle(header.angles[0])?, angle(header.angles[1])?];
+    Ok(Some(Row { line, angles, power: [total, parts] }))
 }
 
 /// The cells that a row fills, each with a rank. The plainest spelling of a direction ranks first.
@@ -189,7 +210,8 @@ fn place(
         || rows.iter().flat_map(|row| cells_of(row.angles, is_signed).map(move |c| (row, c)));
     let axes = [0, 1].map(|axis| {
         let mut angles: Vec<_> = cells().map(|(_, (cell, _))| cell[axis]).collect();
-        angles.sort_unstable();
+        angles.dedup();
+        angles.par_sort_unstable();
         angles.dedup();
         angles
     });
