@@ -30,7 +30,7 @@ pub(crate) struct Likelihood {
     /// The number of cells that are not flagged.
     pub count: usize,
     /// The part of the log-likelihood that is fixed, or `None` to leave out the log-determinant.
-    normaliser: Option<f64>,
+    pub normaliser: Option<f64>,
 }
 
 impl Likelihood {

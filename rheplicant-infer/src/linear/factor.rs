@@ -151,18 +151,7 @@ impl Factor {
     }
 
     fn absorb_global(&mut self, rows: usize, entry: impl Fn(usize, usize) -> f64) {
-        let count = self.global.len();
-        if count == 0 {
-            return;
-        }
-        let stacked = Mat::from_fn(count + rows, count, |i, j| {
-            if i < count { self.global[i][j] } else { entry(i - count, j) }
-        });
-        let qr = stacked.qr();
-        let r = qr.thin_R();
-        for (i, row) in self.global.iter_mut().enumerate() {
-            (i..count).for_each(|j| row[j] = r[(i, j)] * r[(i, i)].signum());
-        }
+        super::root::absorb(&mut self.global, rows, entry);
     }
 
     /// With `precision` added along the diagonal of the information matrix.

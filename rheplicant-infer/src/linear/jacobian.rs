@@ -27,6 +27,8 @@ const MAX_TALL_VALUES: usize = 1 << 29;
 /// Those programs, for each choice of local latents. Jacobians of one derivative can share them.
 pub(super) type Triangles = Arc<Mutex<HashMap<Vec<bool>, Function>>>;
 
+type Merged = (Layout, bool, Vec<Vec<f64>>);
+
 pub(crate) struct Jacobian {
     derivative: Function,
     runner: Runner,
@@ -104,6 +106,27 @@ impl Jacobian {
                 Outcome::NotFinite => return Ok(None),
                 Outcome::NotLocal => self.demote()?,
             }
+        }
+    }
+
+    /// The columns in the order of the cells, unless they are too many, with their layout and
+    /// whether its groups are samples. Only with `share` may a column stand for several unknowns.
+    pub(super) fn merged(&mut self, share: bool) -> Result<Option<Merged>> {
+        self.local.iter_mut().for_each(|local| *local &= share);
+        loop {
+            let layout = self.layout(&self.local);
+            if layout.width().saturating_mul(self.rows) > MAX_VALUES {
+                return Ok(None);
+            }
+            let mut columns = self.columns(&layout)?;
+            if self.is_local(&layout, &columns)? {
+                for column in columns.iter_mut().filter(|_| self.by_time) {
+                    let cell = |i: usize| column[i % self.channels * self.groups + i / self.channels];
+                    *column = (0..self.rows).map(cell).collect();
+                }
+                return Ok(Some((layout, self.by_time, columns)));
+            }
+            self.demote()?;
         }
     }
 

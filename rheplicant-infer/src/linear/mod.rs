@@ -3,19 +3,24 @@
 mod block;
 mod cg;
 mod conditional;
+mod design;
 mod factor;
 mod gls;
 mod jacobian;
 mod null_space;
 mod operator;
+mod root;
 mod system;
 mod triangle;
 
 pub use block::{Gaussian, LinearBlock};
 pub use cg::Cg;
 pub(crate) use conditional::Conditional;
+pub use design::Design;
+pub(crate) use design::{Column, dense_root};
 pub use factor::Factor;
 pub use gls::{Gls, Reweighted};
 pub(crate) use jacobian::Jacobian;
 pub(crate) use null_space::{Direction, NullSpace};
 pub use operator::LinearOperator;
+pub use root::Root;

@@ -8,6 +8,7 @@ mod joint;
 mod linearity;
 mod operations;
 mod owned;
+mod parts;
 mod processing;
 mod space;
 mod stage_noise;
