@@ -23,6 +23,7 @@ SIZES = {
     "nuts": [(64, 8), (200, 50)],
     "joint": [(64, 8)],
     "train": GRIDS,
+    "campaign": [(64, 8), (300, 70), (1024, 256), (4096, 1024)],
     "drift": [(16, 4)],
     "quadrature": [(64, 64), (128, 64)],
     "synthesis": [(64, 64), (128, 64)],
@@ -35,6 +36,7 @@ PEERS = {
     "quadrature": ["time_ducc.py", "quadrature"],
     "synthesis": ["time_ducc.py", "synthesis"],
     "train": ["time_training.py"],
+    "campaign": ["time_campaign.py"],
     "vi": ["time_vi.py", "vi"],
     "vi_full": ["time_vi.py", "vi_full"],
 }

@@ -6,6 +6,9 @@
 //! with all tracing and compiling; `warm_s` is the median after it; `peak_mib` is the most memory
 //! that the process held. `RHEPLICANT_DEVICE=gpu` selects the GPU, and needs `--features wgpu`.
 
+#[path = "workloads/campaign.rs"]
+mod campaign;
+
 #[path = "workloads/vi.rs"]
 mod vi;
 
@@ -264,6 +267,7 @@ fn main() -> Result<()> {
         "drift" => sky::drift(size),
         "regions" => sky::regions(size),
         "quadrature" | "synthesis" => sky::transform(size, workload == "synthesis"),
+        "campaign" => campaign::time(size),
         "train" => train::step(size),
         _ => Err(usage.into()),
     }?;

@@ -56,6 +56,13 @@ impl Failure {
         Self::new(format!("{}: {message}", path.display()))
     }
 
+    /// The same failure, which names `path` if it did not.
+    pub fn about(self, path: &Path) -> Self {
+        let name = path.display().to_string();
+        let is_named = self.message.starts_with(&name);
+        if is_named { self } else { Self { message: format!("{name}: {}", self.message), ..self } }
+    }
+
     pub fn on_line(path: &Path, line: usize, message: impl Display) -> Self {
         Self::new(format!("{}:{line}: {message}", path.display()))
     }

@@ -39,6 +39,9 @@ enum Command {
     Forecast(commands::Forecast),
     /// Train a network at one node of the twin, and write its weights
     Train(commands::Train),
+    /// Compress many nights into an archive, and fit them together
+    #[command(subcommand)]
+    Campaign(commands::Campaign),
     /// Validate an experiment, and say how it would be fitted
     Check(commands::Check),
     /// List the stock operators, with their keys and units
@@ -55,6 +58,7 @@ fn main() -> ExitCode {
         Command::Process(command) => command.execute(),
         Command::Forecast(command) => command.execute(),
         Command::Train(command) => command.execute(),
+        Command::Campaign(command) => command.execute(),
         Command::Check(command) => command.execute(),
         Command::Operators(command) => command.execute(),
         Command::Inspect(command) => command.execute(),

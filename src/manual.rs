@@ -19,6 +19,7 @@ pages! {
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",
     calibration: "../docs/calibration.md",
+    campaigns: "../docs/campaigns.md",
     results: "../docs/results.md",
     gpu: "../docs/gpu.md",
     processing: "../docs/processing.md",

@@ -16,8 +16,11 @@ const NUISANCES: usize = 4;
 /// run starts from the arrays, so nothing of the design is reused.
 pub fn time(size: [usize; 2]) -> Result<Value> {
     let cells = size[0] * size[1];
-    let wave = |rate: f64, width| Array::from_fn([cells, width], |i, k| (rate * (i * (k + 1)) as f64 + k as f64).cos());
-    let (design, patterns, offset, template) = (wave(0.37, GLOBALS), wave(0.11, NUISANCES), wave(0.05, 1), wave(0.9, 1));
+    let wave = |rate: f64, width| {
+        Array::from_fn([cells, width], |i, k| (rate * (i * (k + 1)) as f64 + k as f64).cos())
+    };
+    let (design, patterns, offset, template) =
+        (wave(0.37, GLOBALS), wave(0.11, NUISANCES), wave(0.05, 1), wave(0.9, 1));
     let mut stream = Key::new(1).stream();
     let data = Array::from_fn(size, |_, _| 0.5 * stream.normal());
     let start = Instant::now();
@@ -30,7 +33,8 @@ pub fn time(size: [usize; 2]) -> Result<Value> {
     clock(start, 1, || {
         let matrices = [("theta", design.clone()), ("phi", patterns.clone())];
         let compressor = Compressor::of_matrices(&parts, matrices, Some(offset.clone()))?;
-        let night = Night::new(&data, &NoiseModel::homoscedastic(0.5))?.template("ripple", template.clone());
+        let night = Night::new(&data, &NoiseModel::homoscedastic(0.5))?
+            .template("ripple", template.clone());
         Ok(memory.remember(compressor.compress(&night.id(format!("{:?}", ids.next())))?)?)
     })
 }

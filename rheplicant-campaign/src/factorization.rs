@@ -124,7 +124,8 @@ impl FactorizationBuilder {
         let grid = self.grid.clone().map_or_else(|| Grid::new([0.0], [1.0]), Ok)?;
         self.check_scopes()?;
         let is_global = |name: &str| self.scopes.iter().all(|scope| scope.0 != name);
-        let globals: Vec<_> = self.latents.iter().filter(|own| is_global(&own.0)).cloned().collect();
+        let globals: Vec<_> =
+            self.latents.iter().filter(|own| is_global(&own.0)).cloned().collect();
         if globals.is_empty() {
             return Err(Error::NoGlobals);
         }
@@ -158,7 +159,8 @@ impl FactorizationBuilder {
         for ((name, latent), column) in self.latents.iter().zip(columns(all.sites())) {
             match self.scopes.iter().find(|scope| scope.0 == *name).map(|scope| &scope.1) {
                 None => {
-                    let args = latent.prior().iter().flat_map(|prior| prior.args()).collect::<Vec<_>>();
+                    let args =
+                        latent.prior().iter().flat_map(|prior| prior.args()).collect::<Vec<_>>();
                     read(name, &args)?;
                     layout.globals.push(column);
                 }
@@ -182,7 +184,9 @@ impl FactorizationBuilder {
             }
         }
         let prior = prior_model(&grid, &globals)?;
-        if let Err(error @ rheplicant_infer::Error::NoPrior(_)) = rheplicant_infer::Target::check_prior(&prior) {
+        if let Err(error @ rheplicant_infer::Error::NoPrior(_)) =
+            rheplicant_infer::Target::check_prior(&prior)
+        {
             return Err(error.into());
         }
         for name in self.represents.values().flatten() {

@@ -164,7 +164,8 @@ impl Form {
             require_columns(&self.columns, &order)?;
         }
         let ranges = order.iter().map(|column| self.range(&column.0));
-        let mut sources: Vec<_> = ranges.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        let mut sources: Vec<_> =
+            ranges.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
         sources.push(self.dim());
         let mut moved = Self::null(order);
         moved.absorb(self.dim(), |i, j| self.root.rows()[i][sources[j]], self.constant);
@@ -245,7 +246,8 @@ pub(crate) fn width(columns: &[Column]) -> usize {
 }
 
 pub(crate) fn describe(columns: &[Column]) -> String {
-    let each = columns.iter().map(|(name, [rows, columns])| format!("`{name}` ({rows} x {columns})"));
+    let each =
+        columns.iter().map(|(name, [rows, columns])| format!("`{name}` ({rows} x {columns})"));
     if columns.is_empty() { "none".into() } else { each.collect::<Vec<_>>().join(", ") }
 }
 
@@ -261,7 +263,8 @@ pub(crate) fn flatten(columns: &[Column], at: &Values) -> Result<Vec<f64>> {
     let mut flat = Vec::new();
     for (name, shape @ [rows, columns]) in columns {
         let value = at.get(name).filter(|value| value.shape() == *shape);
-        let missing = || Error::scope(name, format!("needs a value of {rows} x {columns}; give one"));
+        let missing =
+            || Error::scope(name, format!("needs a value of {rows} x {columns}; give one"));
         flat.extend(value.ok_or_else(missing)?.values());
     }
     Ok(flat)

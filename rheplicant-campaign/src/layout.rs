@@ -62,7 +62,8 @@ impl Layout {
         for (own, other) in self.integrated.iter().zip(&other.integrated) {
             let mut pairs = own.mean.iter().zip(&own.sd).zip(other.mean.iter().zip(&other.sd));
             let show = |(mean, sd)| format!("normal({mean}, {sd})");
-            if let Some((a, b)) = pairs.find(|(a, b)| !is_near(*a.0, *b.0) || !is_near(*a.1, *b.1)) {
+            if let Some((a, b)) = pairs.find(|(a, b)| !is_near(*a.0, *b.0) || !is_near(*a.1, *b.1))
+            {
                 return differ(format!("the prior of `{}`", own.column.0), show(a), show(b));
             }
         }

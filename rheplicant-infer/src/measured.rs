@@ -47,7 +47,9 @@ impl Measured {
             Scale::Prediction { floor } => Some(*floor),
             Scale::Formula(_) => {
                 let expected = "known, for data that are compressed; give it as a number";
-                return Err(rheplicant::Error::setting("the noise level", "inferred", expected).into());
+                return Err(
+                    rheplicant::Error::setting("the noise level", "inferred", expected).into()
+                );
             }
         };
         let weights = match weight.shape() {

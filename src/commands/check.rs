@@ -79,7 +79,9 @@ fn report(experiment: &Experiment) -> Result<()> {
         say(format_args!("\n{}", engine.describe(&model)?));
         Ok(())
     };
-    describe().map_err(|error| experiment.locate(error))
+    describe().map_err(|error| experiment.locate(error))?;
+    experiment.describe_campaign(&model)?.into_iter().for_each(say);
+    Ok(())
 }
 
 fn latents(model: &Model) -> rheplicant_infer::Result<String> {

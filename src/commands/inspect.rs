@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
+use rheplicant_campaign::Archive;
 use serde_json::{Value, json};
 
 use crate::data::{self, Kind};
@@ -16,7 +17,7 @@ const LONGEST: usize = 16;
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A Touchstone, RHINO, table, .npy, weights, experiment or result file, or a folder of them
+    /// A Touchstone, RHINO, table, .npy, weights, experiment, archive or result file, or a folder of them
     path: PathBuf,
     /// Print JSON, with every value of a sweep
     #[arg(long)]
@@ -40,6 +41,9 @@ impl Inspect {
     }
 
     fn file(&self) -> Result<Value> {
+        if Archive::is_archive(&self.path) {
+            return Ok(super::campaign::facts(&Archive::read(&self.path).map_err(Failure::new)?));
+        }
         let (path, kind) = (&*self.path, Kind::of(&self.path)?);
         let own = match kind {
             Kind::Touchstone => data::facts::touchstone(path, self.json)?,

@@ -1,6 +1,7 @@
 //! The subcommands, and the options they share.
 
 mod calibrate;
+mod campaign;
 mod check;
 mod forecast;
 mod inspect;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use rheplicant::{Execution, device};
 
+pub use campaign::Campaign;
 pub use check::Check;
 pub use forecast::Forecast;
 pub use inspect::Inspect;

@@ -16,13 +16,14 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 9] = examples!(
+const EXAMPLES: [(&str, &str); 10] = examples!(
     "tour",
     "foreground",
     "joint",
     "degenerate",
     "edges",
     "night",
+    "campaign",
     "edges_calibration",
     "surrogate",
     "emulator"
@@ -72,6 +73,7 @@ impl New {
             }
         })?;
         let next = if text.contains("\n[train]") { "train" } else { "run" };
+        let next = if text.contains("\n[campaign]") { "simulate --count 100" } else { next };
         say(format_args!(
             "Wrote {0} from the example `{name}`. Next: rheplicant {next} {0}",
             path.display()

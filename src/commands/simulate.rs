@@ -56,7 +56,7 @@ impl Simulate {
     pub fn execute(self) -> Result<ExitCode> {
         let experiment = self.input.load(self.input.read()?, None)?;
         let mut simulator = experiment.simulator()?;
-        let shape = simulator.shape();
+        let (shape, mut season) = (simulator.shape(), experiment.season()?);
         let output = self.destination.open(&self.input.file, is_result)?;
         output.publish(|folder| {
             let bar = Bar::new();
@@ -65,7 +65,10 @@ impl Simulate {
             for first in (0..self.count).step_by(size) {
                 let nights = (first..self.count).take(size);
                 let keys = Key::batch(nights.clone().map(|night| experiment.night_key(night)));
-                let batch = simulator.run_batch(&keys).and_then(|nights| Ok(nights.read()?));
+                let batch = match &mut season {
+                    Some(season) => season.simulate(nights.clone()),
+                    None => simulator.run_batch(&keys).and_then(|nights| Ok(nights.read()?)),
+                };
                 let batch = batch.map_err(|error| experiment.locate(error.into()))?;
                 for (row, night) in nights.enumerate() {
                     self.write(&experiment, folder, night, shape, batch.row_values(row))?;

@@ -15,7 +15,20 @@ pub fn declare(
     grid: &Grid,
 ) -> Result<ModelBuilder> {
     for (name, item) in section.entries()? {
-        item.keys(&["prior", "into", "bind", "init", "size", "linear", "regularised"])?;
+        item.keys(&[
+            "prior",
+            "into",
+            "bind",
+            "init",
+            "size",
+            "linear",
+            "regularised",
+            "scope",
+            "tau",
+        ])?;
+        if super::campaign::is_timescale(section, name, item)? {
+            continue;
+        }
         if Expr::BUILT_IN.contains(&&**name) {
             return Err(item.error("formulas already use this name; choose another"));
         }
@@ -67,7 +80,7 @@ pub fn factors(builder: ModelBuilder, fit: Option<&Item>) -> Result<ModelBuilder
 }
 
 /// `unit` is that of the parameter that the latent goes straight into, if there is one.
-fn latent(
+pub(super) fn latent(
     item: &Item,
     shape: Option<Shape>,
     unit: Option<Option<Dimension>>,

@@ -1,5 +1,6 @@
 //! An experiment file, turned into the library's twin, model and engine.
 
+mod campaign;
 mod checks;
 mod describe;
 mod document;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 use rheplicant::{Array, Assembly, Dimension, Execution, Key, Mask, Operator, Simulator, State};
 use rheplicant_infer::{Model, NoiseModel, Values};
 
+pub use campaign::Nights;
 pub use checks::Checks;
 pub use document::Item;
 use engine::Choice;
@@ -48,8 +50,18 @@ pub fn data_file(document: &Item) -> Result<Option<PathBuf>> {
 
 impl Experiment {
     pub fn new(
-        mut document: Item,
+        document: Item,
         data: Option<&Path>,
+        seed: Option<u64>,
+        execution: Execution,
+    ) -> Result<Self> {
+        let read = |request: &_| data.map(|path| Recording::read(path, request)).transpose();
+        Self::with_recording(document, read, seed, execution)
+    }
+
+    fn with_recording(
+        mut document: Item,
+        read: impl FnOnce(&Request) -> Result<Option<Recording>>,
         seed: Option<u64>,
         execution: Execution,
     ) -> Result<Self> {
@@ -63,12 +75,14 @@ impl Experiment {
             "fit",
             "checks",
             "train",
+            campaign::SECTION,
         ])?;
         document.optional("fit", |fit| fit.keys(engine::KEYS))?;
         document.optional("train", |train| train.keys(train::KEYS))?;
+        document.optional(campaign::SECTION, |section| section.keys(campaign::KEYS))?;
         let seed = seed.or(document.optional("seed", Item::whole)?).unwrap_or(0);
         let request = document.optional("data", request)?.unwrap_or_default();
-        let recording = data.map(|path| Recording::read(path, &request)).transpose()?;
+        let recording = read(&request)?;
         let state = twin::environment(&document, grid::state(&document, recording.as_ref())?)?;
         let recording = recording
             .map(|recording| recording.fitted_to(state.grid().shape(), &request))
@@ -152,6 +166,18 @@ impl Experiment {
 
     /// The model of those data.
     pub fn model(&self) -> Result<Model> {
+        let model = self.night_model()?;
+        match model.n_data() {
+            0 => Err(self
+                .document
+                .nearest(&["data"])
+                .error("there are no data that are not flagged; check the flags and weights")),
+            _ => Ok(model),
+        }
+    }
+
+    /// The same, though every datum may be flagged.
+    fn night_model(&self) -> Result<Model> {
         let (twin, noise) = self.likelihood()?;
         let builder = Model::builder(twin.clone(), &self.state).execution(self.execution.clone());
         let builder = latents::declare(
@@ -162,16 +188,7 @@ impl Experiment {
         )?;
         let builder = latents::jeffreys(builder, self.document.get("fit"))?;
         let builder = latents::factors(builder, self.document.get("fit"))?;
-
-        let model =
-            builder.observe_raw(self.data()?, noise).build().map_err(|error| self.locate(error))?;
-        match model.n_data() {
-            0 => Err(self
-                .document
-                .nearest(&["data"])
-                .error("there are no data that are not flagged; check the flags and weights")),
-            _ => Ok(model),
-        }
+        builder.observe_raw(self.data()?, noise).build().map_err(|error| self.locate(error))
     }
 
     /// The twin's own value for each latent that goes straight into a parameter.

@@ -38,7 +38,10 @@ impl Sandbox {
 fn assert_recovers(summary: &Value, truth: &[(&str, &[f64])]) {
     for (name, values) in truth {
         let [mean, sd] = ["mean", "sd"].map(|key| numbers(&summary["latents"][name][key]));
-        assert!((0..values.len()).all(|i| (mean[i] - values[i]).abs() < 3.5 * sd[i]), "{name}: {mean:?} {sd:?}");
+        assert!(
+            (0..values.len()).all(|i| (mean[i] - values[i]).abs() < 3.5 * sd[i]),
+            "{name}: {mean:?} {sd:?}"
+        );
     }
 }
 
@@ -47,11 +50,20 @@ const TRUTH: [(&str, &[f64]); 2] = [("depth", &[0.5]), ("foreground", &[2500.0, 
 #[test]
 fn the_example_recovers_the_globals_and_singles_out_a_bad_night() {
     let sandbox = Sandbox::new();
-    assert!(sandbox.line("check campaign.toml", 0).contains("compress each night exactly, to 4 x 4"));
+    assert!(
+        sandbox.line("check campaign.toml", 0).contains("compress each night exactly, to 4 x 4")
+    );
     sandbox.line("simulate campaign.toml --count 40 --out nights", 0);
     sandbox.line("campaign add season.h5 campaign.toml --data nights/waterfall-00007.npy", 0);
-    sandbox.refuses_line("campaign add season.h5 campaign.toml --data nights", &["waterfall-00007.npy", "count twice"]);
-    assert!(sandbox.line("campaign add season.h5 campaign.toml --data nights --skip-known", 0).contains("39 nights to season.h5, which now holds 40"));
+    sandbox.refuses_line(
+        "campaign add season.h5 campaign.toml --data nights",
+        &["waterfall-00007.npy", "count twice"],
+    );
+    assert!(
+        sandbox
+            .line("campaign add season.h5 campaign.toml --data nights --skip-known", 0)
+            .contains("39 nights to season.h5, which now holds 40")
+    );
     sandbox.line("simulate campaign.toml --seed 1 --set twin.global_signal.depth=1.5 --out bad", 0);
     std::fs::remove_dir_all(sandbox.path("nights")).unwrap();
     let sound = sandbox.fit_campaign("season.h5 campaign.toml", 0);
@@ -61,26 +73,46 @@ fn the_example_recovers_the_globals_and_singles_out_a_bad_night() {
 
     sandbox.line("campaign add season.h5 campaign.toml --data bad", 0);
     for args in ["", " campaign.toml"] {
-        let shown: Value = serde_json::from_str(&sandbox.line(&format!("campaign show season.h5{args} --json"), 0)).unwrap();
-        let suspects: Vec<_> = list(&shown["suspects"]).iter().map(|own| (number(&own["night"]), text(&own["symptom"]))).collect();
+        let shown: Value = serde_json::from_str(
+            &sandbox.line(&format!("campaign show season.h5{args} --json"), 0),
+        )
+        .unwrap();
+        let suspects: Vec<_> = list(&shown["suspects"])
+            .iter()
+            .map(|own| (number(&own["night"]), text(&own["symptom"])))
+            .collect();
         assert_eq!(suspects, [(40.0, "held_out")]);
     }
     let spoilt = sandbox.fit_campaign("season.h5 campaign.toml", 3);
-    assert!(spoilt["converged"] == false && text(&spoilt["problems"][0]).contains("bad/waterfall.npy"));
+    assert!(
+        spoilt["converged"] == false && text(&spoilt["problems"][0]).contains("bad/waterfall.npy")
+    );
     assert!(sandbox.read("fit/report.html").contains("The nights fail their checks"));
     let id = &text(&spoilt["campaign"]["nights"][40]["id"])[..12];
-    assert_eq!(sandbox.fit_campaign(&format!("season.h5 campaign.toml --without {id}"), 0)["latents"], sound["latents"]);
+    assert_eq!(
+        sandbox.fit_campaign(&format!("season.h5 campaign.toml --without {id}"), 0)["latents"],
+        sound["latents"]
+    );
     sandbox.line("campaign merge clean.h5 season.h5 --without bad/waterfall.npy", 0);
-    assert_eq!(sandbox.fit_campaign("clean.h5 campaign.toml", 0)["log_evidence"], sound["log_evidence"]);
+    assert_eq!(
+        sandbox.fit_campaign("clean.h5 campaign.toml", 0)["log_evidence"],
+        sound["log_evidence"]
+    );
     sandbox.refuses_line("campaign show clean.h5 --without nothing", &["names 0 nights"]);
 
     // The priors of the globals are not in the terms, and any engine will do.
     let sd = number(&sound["latents"]["depth"]["sd"]);
     for engine in ["nuts", "laplace", "nested"] {
-        let other = sandbox.fit_campaign(&format!("clean.h5 campaign.toml --engine {engine} --set latents.depth.prior=uniform(0,2)"), 0);
+        let other = sandbox.fit_campaign(
+            &format!(
+                "clean.h5 campaign.toml --engine {engine} --set latents.depth.prior=uniform(0,2)"
+            ),
+            0,
+        );
         assert!((number(&other["latents"]["depth"]["sd"]) / sd - 1.0).abs() < 0.1, "{engine}");
     }
-    let floored = sandbox.fit_campaign("clean.h5 campaign.toml --set campaign.floors.depth=50mK", 3);
+    let floored =
+        sandbox.fit_campaign("clean.h5 campaign.toml --set campaign.floors.depth=50mK", 3);
     assert!(text(&floored["problems"][0]).contains("systematic floor"));
 }
 
@@ -95,8 +127,15 @@ fn one_night_has_the_posterior_and_evidence_of_a_run() {
         sandbox.line(&format!("campaign add {name}.h5 {file} --data {data}"), 0);
         let own = sandbox.fit_campaign(&format!("{name}.h5 {file}"), 0);
         close("evidence", &numbers(&own["log_evidence"]), &numbers(&run["log_evidence"]), 1e-9);
-        for (latent, key) in [("depth", "mean"), ("depth", "sd"), ("foreground", "mean"), ("foreground", "sd")] {
-            close(latent, &numbers(&own["latents"][latent][key]), &numbers(&run["latents"][latent][key]), 1e-7);
+        for (latent, key) in
+            [("depth", "mean"), ("depth", "sd"), ("foreground", "mean"), ("foreground", "sd")]
+        {
+            close(
+                latent,
+                &numbers(&own["latents"][latent][key]),
+                &numbers(&run["latents"][latent][key]),
+                1e-7,
+            );
         }
     }
     // The fingerprint is of the values, and not of the file.
@@ -107,23 +146,40 @@ fn one_night_has_the_posterior_and_evidence_of_a_run() {
 fn another_model_is_refused_by_name_and_a_refusal_changes_nothing() {
     let sandbox = Sandbox::new();
     sandbox.line("simulate campaign.toml --count 4 --out n", 0);
-    let add = |archive: &str, file: &str, night: usize| format!("campaign add {archive} {file} --data n/waterfall-0000{night}.npy");
+    let add = |archive: &str, file: &str, night: usize| {
+        format!("campaign add {archive} {file} --data n/waterfall-0000{night}.npy")
+    };
     sandbox.line(&add("a.h5", "campaign.toml", 0), 0);
     let before = std::fs::read(sandbox.path("a.h5")).unwrap();
     for (setting, words) in [
-        ("twin.global_signal.centre=76MHz", "`twin.global_signal.centre` was 75000000, and is now 76000000"),
+        (
+            "twin.global_signal.centre=76MHz",
+            "`twin.global_signal.centre` was 75000000, and is now 76000000",
+        ),
         ("twin.noise.sigma=2", "`twin.noise.sigma`"),
         ("grid.freq.to=101MHz", "`grid.freq`"),
         ("latents.air.prior=normal(3,0.6)", "the prior of `air`"),
         ("latents.air.scope=global", "list of globals"),
         ("campaign.templates.other=x", "`campaign.templates.other` was not given"),
     ] {
-        sandbox.refuses_line(&format!("{} --set {setting}", add("a.h5", "campaign.toml", 1)), &["another model", words]);
-        sandbox.refuses_line(&format!("campaign fit a.h5 campaign.toml --set {setting}"), &["another model", words]);
+        sandbox.refuses_line(
+            &format!("{} --set {setting}", add("a.h5", "campaign.toml", 1)),
+            &["another model", words],
+        );
+        sandbox.refuses_line(
+            &format!("campaign fit a.h5 campaign.toml --set {setting}"),
+            &["another model", words],
+        );
     }
     sandbox.write("short.csv", "1,2\n3,4\n");
-    sandbox.refuses_line(&format!("{} short.csv", add("a.h5", "campaign.toml", 1)), &["short.csv", "2 x 2"]);
-    sandbox.refuses_line(&format!("{} n/waterfall-00001.npy", add("a.h5", "campaign.toml", 1)), &["count twice"]);
+    sandbox.refuses_line(
+        &format!("{} short.csv", add("a.h5", "campaign.toml", 1)),
+        &["short.csv", "2 x 2"],
+    );
+    sandbox.refuses_line(
+        &format!("{} n/waterfall-00001.npy", add("a.h5", "campaign.toml", 1)),
+        &["count twice"],
+    );
     sandbox.refuses_line(&add("campaign.toml", "campaign.toml", 1), &["not a campaign archive"]);
     sandbox.refuses_line(&add("missing/a.h5", "campaign.toml", 1), &["folder is missing"]);
     sandbox.line(&format!("{} --set twin.noise.sigma=2", add("other.h5", "campaign.toml", 1)), 0);
@@ -132,14 +188,26 @@ fn another_model_is_refused_by_name_and_a_refusal_changes_nothing() {
     assert_eq!(std::fs::read(sandbox.path("a.h5")).unwrap(), before);
 
     // Spelling, the seed, a global's prior and a value that a latent replaces are not the model.
-    sandbox.variant(&[("\"75 MHz\"", "75e6"), ("20270301", "5"), ("normal(0, 1)", "uniform(0, 2)"), ("0.5 K", "0.1 K"), ("2*pi*freq", "2 * pi * freq")], "");
+    sandbox.variant(
+        &[
+            ("\"75 MHz\"", "75e6"),
+            ("20270301", "5"),
+            ("normal(0, 1)", "uniform(0, 2)"),
+            ("0.5 K", "0.1 K"),
+            ("2*pi*freq", "2 * pi * freq"),
+        ],
+        "",
+    );
     sandbox.line(&add("b.h5", "own.toml", 1), 0);
     assert!(sandbox.line("campaign merge a.h5 b.h5", 0).contains("now holds 2"));
 
     // A file counts by its contents, unless each night records it as an input.
     let table = |value: &str| sandbox.write("gain.txt", format!("{value}\n").repeat(128));
     for (more, archive) in [("", "c.h5"), ("inputs = { bandpass = \"gain.txt\" }", "d.h5")] {
-        sandbox.variant(&[("noise = { sigma", "bandpass = { file = \"gain.txt\" }\nnoise = { sigma")], more);
+        sandbox.variant(
+            &[("noise = { sigma", "bandpass = { file = \"gain.txt\" }\nnoise = { sigma")],
+            more,
+        );
         table("1.0");
         sandbox.line(&add(archive, "own.toml", 0), 0);
         table("1.00000001");
@@ -156,13 +224,18 @@ fn a_ripple_too_faint_for_one_night_shows_in_all() {
     sandbox.line("campaign add a.h5 campaign.toml --data n", 0);
     let summary = sandbox.fit_campaign("a.h5 campaign.toml", 3);
     assert!(list(&summary["campaign"]["suspects"]).is_empty());
-    assert!(text(&summary["problems"][0]).contains("share the pattern `ripple`"), "{}", summary["problems"]);
+    assert!(
+        text(&summary["problems"][0]).contains("share the pattern `ripple`"),
+        "{}",
+        summary["problems"]
+    );
 }
 
 #[test]
 fn a_drift_is_followed_and_its_spread_and_time_scale_are_inferred() {
     let sandbox = Sandbox::new();
-    let air = "air = { into = \"atmosphere.t_atm\", prior = \"normal(3, 0.5)\", scope = \"per_night\" }";
+    let air =
+        "air = { into = \"atmosphere.t_atm\", prior = \"normal(3, 0.5)\", scope = \"per_night\" }";
     let drift = "spread = { prior = \"log_uniform(0.05, 5)\" }\nmemory = { prior = \"log_uniform(1, 25)\" }\n\
                  air = { into = \"atmosphere.t_atm\", prior = \"normal(3, spread)\", scope = \"linked\", tau = \"memory\" }";
     sandbox.variant(&[(air, drift), ("count = 32", "count = 4")], "");
@@ -171,21 +244,35 @@ fn a_drift_is_followed_and_its_spread_and_time_scale_are_inferred() {
     let summary = sandbox.fit_campaign("a.h5 own.toml", 0);
     assert_recovers(&summary, &[TRUTH[0], TRUTH[1], ("spread", &[0.5]), ("memory", &[5.0])]);
     // A night's mean, less that of the first, shows its air to 0.06 K.
-    let level = |night: usize| sandbox.npy(&format!("n/waterfall-{night:05}.npy")).iter().sum::<f64>() / 512.0;
+    let level = |night: usize| {
+        sandbox.npy(&format!("n/waterfall-{night:05}.npy")).iter().sum::<f64>() / 512.0
+    };
     let smoothed = numbers(&summary["campaign"]["smoothed"]["air"]["mean"]);
-    assert!((1..80).all(|night| (smoothed[night] - smoothed[0] - level(night) + level(0)).abs() < 0.05));
+    assert!(
+        (1..80).all(|night| (smoothed[night] - smoothed[0] - level(night) + level(0)).abs() < 0.05)
+    );
     assert!(sandbox.line("campaign show a.h5 own.toml", 0).contains("No night is suspect"));
     sandbox.line("simulate own.toml --seed 4 --out more", 0);
-    sandbox.refuses_line("campaign add a.h5 own.toml --data more --time 12", &["the time of", "00002"]);
+    sandbox.refuses_line(
+        "campaign add a.h5 own.toml --data more --time 12",
+        &["the time of", "00002"],
+    );
     sandbox.refuses_line("campaign add a.h5 own.toml --data more", &["every night or none"]);
-    sandbox.refuses_line("check own.toml --set latents.air.scope=per_night", &["latents.air.tau", "linked"]);
+    sandbox.refuses_line(
+        "check own.toml --set latents.air.scope=per_night",
+        &["latents.air.tau", "linked"],
+    );
 }
 
 #[test]
 fn a_nonlinear_twin_needs_a_basis_and_radiometer_noise_a_reference() {
     let sandbox = Sandbox::new();
-    let centre = ("[latents]", "[latents]\ncentre = { into = \"global_signal.centre\", prior = \"uniform(70 MHz, 80 MHz)\" }");
-    let radiometer = ("{ sigma = \"1 K\" }", "{ channel_width = \"400 kHz\", integration_time = \"10 s\" }");
+    let centre = (
+        "[latents]",
+        "[latents]\ncentre = { into = \"global_signal.centre\", prior = \"uniform(70 MHz, 80 MHz)\" }",
+    );
+    let radiometer =
+        ("{ sigma = \"1 K\" }", "{ channel_width = \"400 kHz\", integration_time = \"10 s\" }");
     sandbox.variant(&[radiometer], "");
     sandbox.line("simulate own.toml --count 12 --out n", 0);
     sandbox.refuses_line("campaign add a.h5 own.toml --data n", &["freeze_noise = true"]);
@@ -194,12 +281,19 @@ fn a_nonlinear_twin_needs_a_basis_and_radiometer_noise_a_reference() {
     assert_recovers(&sandbox.fit_campaign("a.h5 own.toml", 0), &TRUTH);
 
     sandbox.variant(&[radiometer, centre], "");
-    sandbox.refuses_line("campaign add b.h5 own.toml --data n", &["not linear", "[campaign.basis]"]);
+    sandbox
+        .refuses_line("campaign add b.h5 own.toml --data n", &["not linear", "[campaign.basis]"]);
     sandbox.variant(&[radiometer, centre], "basis.support = { centre = [\"70 MHz\", \"80 MHz\"], depth = [0, 1], foreground = [-200, 2600] }");
     sandbox.line("campaign add b.h5 own.toml --data n/waterfall-00003.npy", 0);
     sandbox.line("campaign add b.h5 own.toml --data n --skip-known", 0);
-    assert_recovers(&sandbox.fit_campaign("b.h5 own.toml", 0), &[TRUTH[0], TRUTH[1], ("centre", &[75e6])]);
-    sandbox.refuses_line("campaign add c.h5 own.toml --data n --set twin.averaging={channels=2}", &["rheplicant process"]);
+    assert_recovers(
+        &sandbox.fit_campaign("b.h5 own.toml", 0),
+        &[TRUTH[0], TRUTH[1], ("centre", &[75e6])],
+    );
+    sandbox.refuses_line(
+        "campaign add c.h5 own.toml --data n --set twin.averaging={channels=2}",
+        &["rheplicant process"],
+    );
 }
 
 #[test]
@@ -208,5 +302,8 @@ fn a_night_that_saturates_the_digitiser_is_refused() {
     sandbox.line("simulate tour.toml --count 2 --out n", 0);
     sandbox.line("campaign add a.h5 tour.toml --data n", 0);
     sandbox.line("simulate tour.toml --set twin.adc.n_bits=10 --out loud", 0);
-    sandbox.refuses_line("campaign add b.h5 tour.toml --set twin.adc.n_bits=10 --data loud", &["saturates", "flag"]);
+    sandbox.refuses_line(
+        "campaign add b.h5 tour.toml --set twin.adc.n_bits=10 --data loud",
+        &["saturates", "flag"],
+    );
 }

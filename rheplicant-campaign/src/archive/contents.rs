@@ -93,7 +93,9 @@ pub(super) fn write(archive: &Archive, path: &Path) -> Result<()> {
     }
     if let Some(own) = &archive.dictionary {
         let group = file.create_group("basis")?;
-        for (name, array) in [("rows", &own.rows), ("weights", &own.weights), ("probes", &own.probes)] {
+        for (name, array) in
+            [("rows", &own.rows), ("weights", &own.weights), ("probes", &own.probes)]
+        {
             write_array(&group, name, &array.shape(), array.values())?;
         }
     }
@@ -118,12 +120,14 @@ fn write_array(group: &H5Group, name: &str, shape: &[usize], values: &[f64]) -> 
 /// Every night must pass again what it passed when it was added.
 pub(super) fn read(path: &Path) -> crate::Result<Archive> {
     let damaged = |cause: String| Error::Damaged { path: path.display().to_string(), cause };
-    let file = H5File::options().no_locking().open(path).map_err(|error| damaged(error.to_string()))?;
+    let file =
+        H5File::options().no_locking().open(path).map_err(|error| damaged(error.to_string()))?;
     parse(&file).map_err(|error| damaged(format!("its contents are not valid ({error})")))
 }
 
 fn parse(file: &H5File) -> Result<Archive> {
-    let manifest: Manifest = serde_json::from_str(&file.dataset("manifest")?.read_vlen_strings()?.concat())?;
+    let manifest: Manifest =
+        serde_json::from_str(&file.dataset("manifest")?.read_vlen_strings()?.concat())?;
     if manifest.precision != PRECISION {
         return Err(format!("its precision is {}, not {PRECISION}", manifest.precision).into());
     }
@@ -154,7 +158,8 @@ fn parse(file: &H5File) -> Result<Archive> {
     ]
     .map(Vec::into_iter);
     for NightFacts { record, position, allowed, has_joint } in nights {
-        let form = forms[usize::from(record.approximation.is_some())].next().ok_or("a term is missing")?;
+        let form =
+            forms[usize::from(record.approximation.is_some())].next().ok_or("a term is missing")?;
         let joint = if has_joint { forms[2].next() } else { None };
         let entry = archive.admit(position, Term { record, form, joint }, allowed)?;
         archive.push(super::Entry { allowed, ..entry });
@@ -196,15 +201,20 @@ fn read_forms(file: &H5File, group: &str, count: usize, columns: &[Column]) -> R
     let form = |(index, constant): (usize, f64)| {
         let row = |i: usize| [&r[i * dim..][..dim], &z[i..=i]].concat();
         let rows = (index * dim..(index + 1) * dim).map(row).chain([vec![0.0; dim + 1]]);
-        let root = Root::from_rows(rows.collect()).filter(Root::is_finite).ok_or("a term is not triangular")?;
+        let root = Root::from_rows(rows.collect())
+            .filter(Root::is_finite)
+            .ok_or("a term is not triangular")?;
         Ok(Form { columns: columns.to_vec(), root, constant })
     };
     read_array(file, &format!("{group}/c"), &[count])?.into_iter().enumerate().map(form).collect()
 }
 
 fn read_array(file: &H5File, name: &str, shape: &[usize]) -> Result<Vec<f64>> {
-    let (dataset, size) = (file.dataset(name)?, shape.iter().fold(1, |all: usize, &len| all.saturating_mul(len)));
-    if !(1..=MAX_VALUES).contains(&size) || !dataset.shape()?.into_iter().eq(shape.iter().map(|&len| len as u64)) {
+    let (dataset, size) =
+        (file.dataset(name)?, shape.iter().fold(1, |all: usize, &len| all.saturating_mul(len)));
+    if !(1..=MAX_VALUES).contains(&size)
+        || !dataset.shape()?.into_iter().eq(shape.iter().map(|&len| len as u64))
+    {
         return Err(format!("`{name}` does not have the shape {shape:?}").into());
     }
     Ok(dataset.read_raw()?)

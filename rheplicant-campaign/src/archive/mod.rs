@@ -84,11 +84,13 @@ impl Archive {
     fn with_dictionary(mut self, new: Option<&Arc<Dictionary>>) -> Result<Self> {
         match (&self.dictionary, new) {
             (Some(own), Some(new)) if own.fingerprint != new.fingerprint => {
-                let [stored, found] = [own, new].map(|own| own.fingerprint.chars().take(12).collect());
+                let [stored, found] =
+                    [own, new].map(|own| own.fingerprint.chars().take(12).collect());
                 return Err(Error::OtherModel { what: "the reduced basis".into(), stored, found });
             }
             (None, Some(new)) => {
-                (self.running[1], self.dictionary) = (Form::null(vec![new.column()]), Some(new.clone()));
+                (self.running[1], self.dictionary) =
+                    (Form::null(vec![new.column()]), Some(new.clone()));
             }
             _ => (),
         }
@@ -96,7 +98,11 @@ impl Archive {
     }
 
     /// The stored basis, if there is one, for a `model` that makes the predictions that it was built on.
-    pub fn basis(&self, model: &rheplicant_infer::Model, parts: &Factorization) -> Result<Option<Basis>> {
+    pub fn basis(
+        &self,
+        model: &rheplicant_infer::Model,
+        parts: &Factorization,
+    ) -> Result<Option<Basis>> {
         self.layout.require_same(parts.layout())?;
         self.dictionary.as_ref().map(|own| Basis::attach(own, model, parts)).transpose()
     }
@@ -138,7 +144,11 @@ impl Archive {
     fn push(&mut self, entry: Entry) {
         let (record, index) = (&entry.term.record, self.entries.len());
         self.ids.entry(record.id.clone()).or_insert(index);
-        record.inputs.clone().into_iter().for_each(|input| _ = self.inputs.entry(input).or_insert(index));
+        record
+            .inputs
+            .clone()
+            .into_iter()
+            .for_each(|input| _ = self.inputs.entry(input).or_insert(index));
         self.positions.entry((entry.position + 0.0).to_bits()).or_insert(index);
         self.next_position = self.next_position.max(entry.position + 1.0);
         self.values += size(&entry.term);
@@ -168,12 +178,18 @@ impl Archive {
             require_columns(&joint.columns, &self.joint_columns()).map_err(refuse)?;
         }
         let first = self.records().next().unwrap_or(record);
-        let problem = if !(term.forms().all(Form::is_finite) && record.is_finite() && position.is_finite()) {
+        let problem = if !(term.forms().all(Form::is_finite)
+            && record.is_finite()
+            && position.is_finite())
+        {
             Some("a value of its term, or its time, is not finite; compress it again".into())
         } else if [record.id.as_str(), &record.label].iter().any(|text| text.len() > 4096) {
             Some("its identity or label is over 4096 bytes long; shorten it".into())
         } else if record.prior_share[0] != 0 {
-            Some("it holds a share of the prior, which would count twice; compress it without".into())
+            Some(
+                "it holds a share of the prior, which would count twice; compress it without"
+                    .into(),
+            )
         } else if record.estimator != first.estimator {
             Some(format!(
                 "it has {:?}, and {} has {:?}; compress every night in one way",
@@ -204,7 +220,9 @@ impl Archive {
         repeated.or(shared.filter(|_| !allow.shared_inputs)).map_or(Ok(()), Err)?;
         if let Some(&other) = self.positions.get(&(position + 0.0).to_bits()).filter(|_| is_chain) {
             let problem = "and a linked latent needs them apart; give each night its own time";
-            return Err(record.refuse(format!("it has the time of {}, {problem}", self.name(other))));
+            return Err(
+                record.refuse(format!("it has the time of {}, {problem}", self.name(other)))
+            );
         }
         Ok(Entry { term, position, allowed })
     }
@@ -228,11 +246,17 @@ impl Archive {
     /// Refuses settings other than those of [`model`](Self::model).
     pub fn check_model(&self, model: &BTreeMap<String, String>) -> Result<()> {
         let mut keys = self.model.keys().chain(model.keys());
-        let Some(key) = keys.find(|&key| self.model.get(key) != model.get(key)) else { return Ok(()) };
+        let Some(key) = keys.find(|&key| self.model.get(key) != model.get(key)) else {
+            return Ok(());
+        };
         let show = |all: &BTreeMap<_, String>| {
             all.get(key).map_or("not given".into(), |value| value.replace(char::is_control, " "))
         };
-        Err(Error::OtherModel { what: quoted([key]), stored: show(&self.model), found: show(model) })
+        Err(Error::OtherModel {
+            what: quoted([key]),
+            stored: show(&self.model),
+            found: show(model),
+        })
     }
 
     /// Refuses an archive whose terms would not mean what these do.
@@ -269,10 +293,17 @@ impl Archive {
     pub fn without(self, nights: &[usize]) -> Result<Self> {
         let last = nights.iter().max().copied();
         let is_known = last.is_none_or(|last| last < self.entries.len());
-        crate::error::require(is_known, "a night to leave out", last.unwrap_or(0), "in the archive")?;
+        crate::error::require(
+            is_known,
+            "a night to leave out",
+            last.unwrap_or(0),
+            "in the archive",
+        )?;
         let empty = Self { model: self.model, notes: self.notes, ..Self::new(&self.layout) };
         let mut rest = empty.with_dictionary(self.dictionary.as_ref())?;
-        for (_, entry) in self.entries.into_iter().enumerate().filter(|(at, _)| !nights.contains(at)) {
+        for (_, entry) in
+            self.entries.into_iter().enumerate().filter(|(at, _)| !nights.contains(at))
+        {
             rest.add_at(entry.position, entry.term, entry.allowed)?;
         }
         Ok(Self { next_position: self.next_position, ..rest })
@@ -298,9 +329,11 @@ impl Archive {
         if self.dictionary.is_none() {
             return self.running[0].clone();
         }
-        let mut both = Form::null(self.running.iter().flat_map(|own| own.columns.clone()).collect());
+        let mut both =
+            Form::null(self.running.iter().flat_map(|own| own.columns.clone()).collect());
         for (form, is_reduced) in self.running.iter().zip([false, true]) {
-            let rows: Vec<_> = form.root.rows().iter().map(|row| self.spread(row, 0, is_reduced)).collect();
+            let rows: Vec<_> =
+                form.root.rows().iter().map(|row| self.spread(row, 0, is_reduced)).collect();
             both.absorb(rows.len(), |i, j| rows[i][j], form.constant);
         }
         both

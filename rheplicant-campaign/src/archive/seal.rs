@@ -51,13 +51,16 @@ pub(super) fn verify(path: &Path) -> Result<Seal> {
         return Err(unreadable(io::Error::other("it is not a regular file")));
     }
     let mut file = File::open(path).map_err(unreadable)?;
-    let (seal, bytes) = (peek(&file).map_err(unreadable)?, file.metadata().map_err(unreadable)?.len());
+    let (seal, bytes) =
+        (peek(&file).map_err(unreadable)?, file.metadata().map_err(unreadable)?.len());
     if !is_archive(&seal) {
-        let problem = "it is not a campaign archive, or its first bytes are damaged; check the path";
+        let problem =
+            "it is not a campaign archive, or its first bytes are damaged; check the path";
         return Err(refuse(problem.into()));
     }
     let text = String::from_utf8_lossy(&seal);
-    let number = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.parse::<u64>().ok());
+    let number =
+        |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.parse::<u64>().ok());
     let damaged = |cause| Err(Error::Damaged { path: shown(), cause });
     match (number("format_version "), number("bytes ")) {
         (Some(version), _) if version != u64::from(FORMAT_VERSION) => Err(refuse(format!(

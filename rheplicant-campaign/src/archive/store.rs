@@ -13,7 +13,8 @@ impl Archive {
 
     /// Whether the file begins as an archive does.
     pub fn is_archive(path: impl AsRef<Path>) -> bool {
-        path.as_ref().is_file() && current(path.as_ref()).is_some_and(|seal| seal::is_archive(&seal))
+        path.as_ref().is_file()
+            && current(path.as_ref()).is_some_and(|seal| seal::is_archive(&seal))
     }
 
     /// Reads a file. It is refused if any bit differs from what was written.

@@ -79,7 +79,8 @@ impl Reduction {
         let (strengths, _) = span.singular(&bank)?;
         let floor = SQRT_EPSILON * strengths[0];
         let scores = if self.seeded { twin.scores(twin.anchor())? } else { Vec::new() };
-        let labels = twin.globals.iter().flat_map(|site| (0..site.range.len()).map(|k| site.label(k)));
+        let labels =
+            twin.globals.iter().flat_map(|site| (0..site.range.len()).map(|k| site.label(k)));
         for (score, label) in scores.into_iter().zip(labels) {
             if !span.push(score) {
                 return refuse(format!(
@@ -93,7 +94,9 @@ impl Reduction {
             let (len, cells) = (extra.values().len(), weights.values().len());
             require(len == cells, "the length of an extra direction", len, &cells.to_string())?;
             if !span.push(extra.values().to_vec()) {
-                return refuse(format!("extra direction {index} is not finite or not new; remove it"));
+                return refuse(format!(
+                    "extra direction {index} is not finite or not new; remove it"
+                ));
             }
         }
         twin.nuisance_columns()?.into_iter().for_each(|column| _ = span.push(column));
@@ -105,7 +108,12 @@ impl Reduction {
                 "at least {}, for the seeds, and at most {most}, which is all that the bank holds",
                 seeds.max(1)
             );
-            require((seeds.max(1)..=most).contains(&size), "the size of the basis", size, &expected)?;
+            require(
+                (seeds.max(1)..=most).contains(&size),
+                "the size of the basis",
+                size,
+                &expected,
+            )?;
         }
         span.fill(bank, self.method, self.size, floor)?;
         let size = span.rows.len();
@@ -136,11 +144,16 @@ impl Reduction {
             return refuse("no global moves the prediction; compress the nights exactly");
         }
         for Site { name, range, .. } in &twin.globals {
-            let problem = "needs a support, of two finite ends in order; give the range of its values";
-            let ends = self.support.get(name).filter(|[low, high]| low < high && (high - low).is_finite());
+            let problem =
+                "needs a support, of two finite ends in order; give the range of its values";
+            let ends =
+                self.support.get(name).filter(|[low, high]| low < high && (high - low).is_finite());
             let &[low, high] = ends.ok_or_else(|| Error::scope(name, problem))?;
-            if let Some(value) = twin.anchor()[range.clone()].iter().find(|v| !(low..=high).contains(v)) {
-                let problem = format!("has the reference value {value}, outside its support; move one");
+            if let Some(value) =
+                twin.anchor()[range.clone()].iter().find(|v| !(low..=high).contains(v))
+            {
+                let problem =
+                    format!("has the reference value {value}, outside its support; move one");
                 return Err(Error::scope(name, problem));
             }
         }

@@ -60,7 +60,11 @@ impl Dictionary {
 
     /// The part of `values` that lies outside the basis.
     pub fn loss(&self, values: &[f64]) -> Vec<f64> {
-        values.iter().zip(self.expand(&self.project(values))).map(|(all, kept)| all - kept).collect()
+        values
+            .iter()
+            .zip(self.expand(&self.project(values)))
+            .map(|(all, kept)| all - kept)
+            .collect()
     }
 
     pub fn digest(&self) -> String {

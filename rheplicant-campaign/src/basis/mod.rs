@@ -62,24 +62,33 @@ impl Basis {
         };
         let [stored, found] = [dictionary.shape, model.data().shape()];
         if stored != found {
-            let [stored, found] = [stored, found].map(|[rows, columns]| format!("{rows} x {columns}"));
+            let [stored, found] =
+                [stored, found].map(|[rows, columns]| format!("{rows} x {columns}"));
             return other(stored, found);
         }
         let probes = twin.probes(&dictionary.support)?;
         if probes.len() != dictionary.probes.shape()[0] {
             let found = quoted(twin.globals.iter().map(|site| &site.name));
-            return other(format!("of {}", quoted(dictionary.support.keys())), format!("of {found}"));
+            return other(
+                format!("of {}", quoted(dictionary.support.keys())),
+                format!("of {found}"),
+            );
         }
         for (index, probe) in probes.iter().enumerate() {
-            let (stored, mut change) = (dictionary.probes.row_values(index), dictionary.project(probe));
+            let (stored, mut change) =
+                (dictionary.probes.row_values(index), dictionary.project(probe));
             add_scaled(&mut change, -1.0, stored);
             let [change, whole] = [&change[..], stored].map(|values| dot(values, values).sqrt());
             if change.is_nan() || change > SAME * whole {
-                return other("as stored".into(), format!("off by {:.1e} of itself", change / whole));
+                return other(
+                    "as stored".into(),
+                    format!("off by {:.1e} of itself", change / whole),
+                );
             }
         }
         // The rows hold every nuisance of the model that they were made from.
-        let is_held = |own: &Vec<f64>| dictionary.norm(&dictionary.loss(own)) <= 1e-6 * dictionary.norm(own);
+        let is_held =
+            |own: &Vec<f64>| dictionary.norm(&dictionary.loss(own)) <= 1e-6 * dictionary.norm(own);
         if !twin.nuisance_columns()?.iter().all(is_held) {
             return other("inclusive of each nuisance".into(), "not".into());
         }
@@ -155,7 +164,13 @@ impl Basis {
     /// The place among the globals' elements of each score.
     pub(crate) fn positions(&self) -> Vec<usize> {
         let moves = |site: &&Site| self.twin.globals.iter().any(|own| own.name == site.name);
-        self.parts.prior().sites().iter().filter(moves).flat_map(|site| site.range.clone()).collect()
+        self.parts
+            .prior()
+            .sites()
+            .iter()
+            .filter(moves)
+            .flat_map(|site| site.range.clone())
+            .collect()
     }
 
     pub(crate) fn predict(&self, at: &Values) -> Result<Vec<f64>> {
@@ -178,7 +193,11 @@ impl Basis {
             prediction = Field::scalar(0.0).replace(&self.weights().clone().into(), &prediction);
         }
         let projector = Array::from_fn([weights.len(), self.dictionary.size()], |cell, k| {
-            if weights[cell] == 0.0 { 0.0 } else { rows.at(k, cell) * weights[cell] * weights[cell] }
+            if weights[cell] == 0.0 {
+                0.0
+            } else {
+                rows.at(k, cell) * weights[cell] * weights[cell]
+            }
         });
         let row = Field::from(prediction.tensor().reshape([1, weights.len()]));
         let reference = Array::row(self.dictionary.reference_coefficients());
@@ -191,11 +210,14 @@ impl Fidelity {
     pub fn refuse_above(&self, tolerance: f64) -> Result<()> {
         crate::error::require(tolerance >= 0.0, "the tolerance", tolerance, "zero or more")?;
         if let Some((name, _)) = self.lost.iter().find(|(_, lost)| lost.is_none()) {
-            let problem = "has no effect on the prediction at the reference point; check its binding";
+            let problem =
+                "has no effect on the prediction at the reference point; check its binding";
             return Err(Error::scope(name, problem));
         }
         let offenders: Vec<_> = (self.lost.iter())
-            .filter_map(|(name, lost)| lost.filter(|&lost| lost > tolerance).map(|lost| (name, lost)))
+            .filter_map(|(name, lost)| {
+                lost.filter(|&lost| lost > tolerance).map(|lost| (name, lost))
+            })
             .map(|(name, lost)| format!("{lost:.1e} of `{name}`"))
             .collect();
         if offenders.is_empty() {

@@ -42,7 +42,10 @@ impl<'a> Span<'a> {
     /// The singular values of `bank`, and the mixture of its rows that belongs to each.
     pub fn singular(&self, bank: &[Vec<f64>]) -> Result<(Vec<f64>, Mat<f64>)> {
         let (weights, mut root) = (self.weights, Root::zero(bank.len()));
-        root.absorb(weights.len(), |i, j| if weights[i] == 0.0 { 0.0 } else { weights[i] * bank[j][i] });
+        root.absorb(
+            weights.len(),
+            |i, j| if weights[i] == 0.0 { 0.0 } else { weights[i] * bank[j][i] },
+        );
         let svd = Mat::from_fn(bank.len(), bank.len(), |i, j| root.rows()[i][j]).svd();
         let svd = svd.map_err(|_| Error::NotFinite("a reduced basis"))?;
         Ok((svd.S().column_vector().iter().copied().collect(), svd.V().to_owned()))
@@ -63,7 +66,9 @@ impl<'a> Span<'a> {
             let row = match &singular {
                 Some((_, mixtures)) => {
                     let mut row = vec![0.0; self.weights.len()];
-                    bank.iter().enumerate().for_each(|(j, own)| add_scaled(&mut row, mixtures[(j, k)], own));
+                    bank.iter()
+                        .enumerate()
+                        .for_each(|(j, own)| add_scaled(&mut row, mixtures[(j, k)], own));
                     row
                 }
                 None => {

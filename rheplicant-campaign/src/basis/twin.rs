@@ -74,7 +74,10 @@ impl Twin {
 
     pub fn predict(&self, points: &[Vec<f64>]) -> Result<Vec<Vec<f64>>> {
         let mut runner = self.predict.runner();
-        points.iter().map(|point| Ok(runner.evaluate(&[point])?.swap_remove(0).into_values())).collect()
+        points
+            .iter()
+            .map(|point| Ok(runner.evaluate(&[point])?.swap_remove(0).into_values()))
+            .collect()
     }
 
     /// The prediction in tensor code, from the value of each of the `globals`.
@@ -128,15 +131,22 @@ impl Twin {
         for (index, site) in self.sites.iter().enumerate() {
             runner.set(index, site.array(point))?;
         }
-        let slope = |tangent: Vec<f64>| Ok(runner.evaluate(&[&tangent])?.swap_remove(0).into_values());
+        let slope =
+            |tangent: Vec<f64>| Ok(runner.evaluate(&[&tangent])?.swap_remove(0).into_values());
         tangents.into_iter().map(slope).collect()
     }
 
     /// Refuses nuisances that do not add the same patterns, whatever the other latents are.
-    pub fn require_additive(&self, model: &Model, support: &Support, weights: &[f64]) -> Result<()> {
+    pub fn require_additive(
+        &self,
+        model: &Model,
+        support: &Support,
+        weights: &[f64],
+    ) -> Result<()> {
         let names: Vec<_> = self.nuisances.iter().map(|site| &*site.name).collect();
         if !names.is_empty() && !model.is_linear(&names)? {
-            let problem = format!("the prediction is not linear in {}; make them global", quoted(names));
+            let problem =
+                format!("the prediction is not linear in {}; make them global", quoted(names));
             return Err(Error::Basis(problem));
         }
         // Op by op the derivative is a finite difference.
@@ -149,7 +159,9 @@ impl Twin {
             for point in &self.probe_points(support)[1..] {
                 let mut change = self.slopes(point, [tangent.clone()])?.swap_remove(0);
                 crate::add_scaled(&mut change, -1.0, &own);
-                if inner(weights, &change, &change).sqrt() > tolerance * inner(weights, &own, &own).sqrt() {
+                if inner(weights, &change, &change).sqrt()
+                    > tolerance * inner(weights, &own, &own).sqrt()
+                {
                     let problem = "changes the prediction by a pattern that depends on the globals, \
                                    so it cannot be integrated out; bind it so that it adds a fixed \
                                    pattern, or make it global";

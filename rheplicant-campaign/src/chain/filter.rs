@@ -56,7 +56,9 @@ impl<'a> Filter<'a> {
         let [earlier, later] = if backwards { [width, 0] } else { [0, width] };
         both.absorb(width, |i, j| match j {
             _ if j == later + i => sd[i].recip(),
-            _ if (earlier..earlier + width).contains(&j) => -matrix[i * width + j - earlier] / sd[i],
+            _ if (earlier..earlier + width).contains(&j) => {
+                -matrix[i * width + j - earlier] / sd[i]
+            }
             _ => 0.0,
         });
         self.constant += log_normaliser(&sd) + log_integral(&both, width);

@@ -5,8 +5,8 @@ mod states;
 mod transition;
 
 pub(crate) use filter::Filter;
-pub use states::Smoothed;
 pub(crate) use states::Scratch;
+pub use states::Smoothed;
 pub use transition::Transition;
 pub(crate) use transition::{Formulas, Law};
 
@@ -71,7 +71,11 @@ impl Chain {
             let is_reduced = entry.term.record.approximation.is_some();
             rows.iter().map(|row| archive.spread(row, law.width, is_reduced)).collect()
         };
-        Ok(Self { steps: steps(archive, law)?, rest, rows: archive.entries().iter().map(own).collect() })
+        Ok(Self {
+            steps: steps(archive, law)?,
+            rest,
+            rows: archive.entries().iter().map(own).collect(),
+        })
     }
 
     pub fn cost(&self) -> usize {

@@ -60,7 +60,10 @@ impl StateSpace for States<'_> {
     fn observation(&self, step: usize, index: usize, row: &mut [f64]) -> (f64, f64) {
         let (own, rest) = self.rows(step)[index].split_at(self.law.width);
         row.copy_from_slice(own);
-        (rest[self.coordinates.len()] - dot(rest, self.coordinates) - dot(own, self.law.level()), 1.0)
+        (
+            rest[self.coordinates.len()] - dot(rest, self.coordinates) - dot(own, self.law.level()),
+            1.0,
+        )
     }
 }
 
@@ -101,7 +104,8 @@ impl Chain {
     ) -> f64 {
         let states = States { chain: self, law, coordinates };
         // The rows are not data, so the filter's normalisation of them is taken back.
-        let rest = self.rest.value(coordinates) + 0.5 * TAU.ln() * (self.rows.len() * law.width) as f64;
+        let rest =
+            self.rest.value(coordinates) + 0.5 * TAU.ln() * (self.rows.len() * law.width) as f64;
         let Some(by) = by else { return rest + kalman.filter(&states) };
         by.fill(0.0);
         let (by_coordinates, by_law) = by.split_at_mut(coordinates.len());
@@ -112,14 +116,22 @@ impl Chain {
     }
 
     /// The elements `wanted` of the nuisances.
-    pub fn smooth(&self, law: &Law, coordinates: &[f64], wanted: std::ops::Range<usize>) -> Smoothed {
+    pub fn smooth(
+        &self,
+        law: &Law,
+        coordinates: &[f64],
+        wanted: std::ops::Range<usize>,
+    ) -> Smoothed {
         let mut moments = vec![Vec::new(); self.rows.len()];
-        Kalman::default().smooth(&States { chain: self, law, coordinates }, |step, mean, covariance| {
-            let of = |i: usize| [law.level()[i] + mean[i], covariance[i * (law.width + 1)]];
-            if let Some(night) = self.steps[step].night {
-                moments[night] = wanted.clone().map(of).collect();
-            }
-        });
+        Kalman::default().smooth(
+            &States { chain: self, law, coordinates },
+            |step, mean, covariance| {
+                let of = |i: usize| [law.level()[i] + mean[i], covariance[i * (law.width + 1)]];
+                if let Some(night) = self.steps[step].night {
+                    moments[night] = wanted.clone().map(of).collect();
+                }
+            },
+        );
         let [mean, variance] = [0, 1].map(|moment| {
             Array::from_fn([moments.len(), wanted.len()], |night, i| moments[night][i][moment])
         });

@@ -29,7 +29,11 @@ enum Motion {
 impl Transition {
     /// `next = phi now + Normal(0, process_sd)`, from `Normal(0, initial_sd)`. `phi` is a square
     /// matrix over the latent's elements. Nights must lie a whole number of steps apart.
-    pub fn new(phi: impl Into<Expr>, process_sd: impl Into<Expr>, initial_sd: impl Into<Expr>) -> Self {
+    pub fn new(
+        phi: impl Into<Expr>,
+        process_sd: impl Into<Expr>,
+        initial_sd: impl Into<Expr>,
+    ) -> Self {
         let motion = Motion::Matrix { phi: phi.into(), process_sd: process_sd.into() };
         Self { level: 0.0.into(), initial_mean: None, initial_sd: initial_sd.into(), motion }
     }
@@ -56,7 +60,11 @@ impl Transition {
             Motion::Decay { tau } => vec![tau],
             Motion::Matrix { phi, process_sd } => vec![phi, process_sd],
         };
-        [&self.level, &self.initial_sd].into_iter().chain(&self.initial_mean).chain(motion).collect()
+        [&self.level, &self.initial_sd]
+            .into_iter()
+            .chain(&self.initial_mean)
+            .chain(motion)
+            .collect()
     }
 }
 
@@ -78,19 +86,31 @@ impl Formulas {
     }
 
     /// The parts of a law's values, in tensor code.
-    pub fn trace(&self, globals: &IndexMap<String, Field>, grid: &Grid) -> rheplicant::Result<Vec<Field>> {
+    pub fn trace(
+        &self,
+        globals: &IndexMap<String, Field>,
+        grid: &Grid,
+    ) -> rheplicant::Result<Vec<Field>> {
         let value = |formula: &Expr, name: &str, shape: Shape, may_repeat: bool| {
             let field = formula.eval(globals, Some(grid))?;
-            let fits = |axis: usize| field.shape()[axis] == shape[axis] || (may_repeat && field.shape()[axis] == 1);
+            let fits = |axis: usize| {
+                field.shape()[axis] == shape[axis] || (may_repeat && field.shape()[axis] == 1)
+            };
             if fits(0) && fits(1) {
                 return Ok(field.expand(shape));
             }
-            let [found, expected] = [field.shape(), shape].map(|[rows, columns]| format!("{rows} x {columns}"));
-            Err(rheplicant::Error::shape(format!("an argument of the transition of `{name}`"), found, expected))
+            let [found, expected] =
+                [field.shape(), shape].map(|[rows, columns]| format!("{rows} x {columns}"));
+            Err(rheplicant::Error::shape(
+                format!("an argument of the transition of `{name}`"),
+                found,
+                expected,
+            ))
         };
         let (mut parts, zero): ([Vec<Field>; 4], _) = (Default::default(), Expr::from(0.0));
         if let Some(((name, shape), own)) = &self.linked {
-            let start = own.initial_mean.clone().map_or(zero.clone(), |mean| mean - own.level.clone());
+            let start =
+                own.initial_mean.clone().map_or(zero.clone(), |mean| mean - own.level.clone());
             for (part, formula) in parts.iter_mut().zip([&own.level, &own.initial_sd, &start]) {
                 part.push(value(formula, name, *shape, true)?);
             }
@@ -119,13 +139,22 @@ impl Formulas {
         let law = Law {
             linked,
             width: linked + self.pooled.iter().map(|own| size(&own.0)).sum::<usize>(),
-            decays: !matches!(self.linked, Some((_, Transition { motion: Motion::Matrix { .. }, .. }))),
+            decays: !matches!(
+                self.linked,
+                Some((_, Transition { motion: Motion::Matrix { .. }, .. }))
+            ),
             values: arrays.iter().flat_map(Array::values).copied().collect(),
         };
         let mut first = 0;
-        for column in self.linked.iter().map(|own| &own.0).chain(self.pooled.iter().map(|own| &own.0)) {
+        for column in
+            self.linked.iter().map(|own| &own.0).chain(self.pooled.iter().map(|own| &own.0))
+        {
             let range = first..first + size(column);
-            check_normal(&column.0, &law.first_mean()[range.clone()], &law.first_sd()[range.clone()])?;
+            check_normal(
+                &column.0,
+                &law.first_mean()[range.clone()],
+                &law.first_sd()[range.clone()],
+            )?;
             first = range.end;
         }
         match &self.linked {
@@ -169,7 +198,8 @@ impl Law {
     }
 
     pub fn is_valid(&self) -> bool {
-        let mut spreads = self.first_sd().iter().chain(&self.values[3 * self.width..][..self.linked]);
+        let mut spreads =
+            self.first_sd().iter().chain(&self.values[3 * self.width..][..self.linked]);
         spreads.all(|&value| value > 0.0) && self.values.iter().all(|value| value.is_finite())
     }
 
@@ -194,7 +224,14 @@ impl Law {
 
     /// Adds to `by`, which is laid out as the values are, the derivatives through one step. They are
     /// given by its `matrix`, and by the covariance that it adds.
-    pub fn pull(&self, gap: f64, matrix: &[f64], by_matrix: &[f64], by_added: &[f64], by: &mut [f64]) {
+    pub fn pull(
+        &self,
+        gap: f64,
+        matrix: &[f64],
+        by_matrix: &[f64],
+        by_added: &[f64],
+        by: &mut [f64],
+    ) {
         let Self { linked, width, .. } = *self;
         let own = &self.values[3 * width..];
         for (i, &sd) in self.first_sd().iter().enumerate() {

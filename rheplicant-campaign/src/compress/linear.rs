@@ -51,10 +51,20 @@ impl Linear {
         let without = with.unclamped(&all);
         let offset = without.runner().evaluate(&[&vec![0.0; width(&columns)]])?.swap_remove(0);
         // Op by op there is no telling, and no way around a clamp.
-        let clamps = (with.linearity(0, &all) == Some(Linearity::Clamped))
-            .then(|| Clamps { sites: model.sites().to_vec(), with, without });
+        let clamps = (with.linearity(0, &all) == Some(Linearity::Clamped)).then(|| Clamps {
+            sites: model.sites().to_vec(),
+            with,
+            without,
+        });
         let cells = offset.values().len();
-        Ok(Self { columns, design: Some(design), matrices: Vec::new(), offset: Some(offset), cells, clamps })
+        Ok(Self {
+            columns,
+            design: Some(design),
+            matrices: Vec::new(),
+            offset: Some(offset),
+            cells,
+            clamps,
+        })
     }
 
     pub fn of_matrices(
@@ -72,7 +82,12 @@ impl Linear {
         for (name, [rows, columns]) in &columns {
             let ([height, found], size) = (given[name].shape(), rows * columns);
             let (what, expected) = (format!("the matrix of `{name}`"), format!("{cells} x {size}"));
-            require([height, found] == [cells, size], &what, format!("{height} x {found}"), &expected)?;
+            require(
+                [height, found] == [cells, size],
+                &what,
+                format!("{height} x {found}"),
+                &expected,
+            )?;
         }
         let len = offset.as_ref().map_or(cells, |offset| offset.values().len());
         require(len == cells, "the length of the offset", len, &cells.to_string())?;

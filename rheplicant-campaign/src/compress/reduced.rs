@@ -48,7 +48,8 @@ impl Reduced {
 
     pub fn compress(&self, compressor: &Compressor, night: &Night) -> Result<Term> {
         let (layout, dictionary) = (compressor.parts.layout(), self.basis.dictionary());
-        let ([rows, columns], [samples, channels]) = (night.measured.data().shape(), dictionary.shape);
+        let ([rows, columns], [samples, channels]) =
+            (night.measured.data().shape(), dictionary.shape);
         if [rows, columns] != dictionary.shape {
             let problem = format!("it is {rows} x {columns}, and the basis {samples} x {channels}");
             return Err(night.refuse(problem));
@@ -57,7 +58,8 @@ impl Reduced {
         let unknowns: Vec<_> =
             self.nuisances.iter().map(Vec::as_slice).chain(dictionary.each_row()).collect();
         let losses: Vec<_> = self.losses.iter().map(Vec::as_slice).collect();
-        let mut summary = Summary::new(night, &measured, None, &unknowns, Some(&self.offset), &losses)?;
+        let mut summary =
+            Summary::new(night, &measured, None, &unknowns, Some(&self.offset), &losses)?;
         let (mut record, _) = summary.record();
         let with = |first: Vec<_>| [first, vec![dictionary.column()]].concat();
         let joint = (!self.nuisances.is_empty()).then(|| summary.joint(with(layout.nuisances())));
@@ -104,7 +106,8 @@ impl Reduced {
         let spanned = |c: &[f64]| root.rows().iter().map(|row| dot(row, c)).collect::<Vec<_>>();
         let (data, first) = (column(dictionary.size()), root.dim() - self.losses.len());
         let error = |probe: usize| {
-            let (mut step, lost) = (dictionary.probes.row_values(probe).to_vec(), column(first + probe));
+            let (mut step, lost) =
+                (dictionary.probes.row_values(probe).to_vec(), column(first + probe));
             add_scaled(&mut step, -1.0, dictionary.reference_coefficients());
             (0.5 * dot(&lost, &lost) - dot(&data, &lost) + dot(&spanned(&step), &lost)).abs()
         };

@@ -66,7 +66,9 @@ impl Conditioning {
         // A largest singular value is accurate whatever the units of the columns.
         let largest = |rows: &[Vec<f64>]| {
             let values = Mat::from_fn(dim, dim, |i, j| rows[i][j]).singular_values();
-            values.map(|values| values[0].powi(2)).map_err(|_| Error::NotFinite("a condition number"))
+            values
+                .map(|values| values[0].powi(2))
+                .map_err(|_| Error::NotFinite("a condition number"))
         };
         let [most, inverse] = [largest(root.rows())?, largest(&inverse_rows(&root, dim))?];
         Ok(Self { smallest_eigenvalue: inverse.recip(), condition_number: most * inverse })
@@ -86,18 +88,27 @@ impl Memory {
         let tolerance = limits.bias_tolerance.unwrap_or(0.0);
         require(tolerance >= 0.0, "bias_tolerance", tolerance, "zero or more")?;
         if let Some(product) = limits.modelled.iter().find(|&own| !represents.contains_key(own)) {
-            return Err(rheplicant::Error::unknown("represented product", product, represents.keys()).into());
+            return Err(rheplicant::Error::unknown(
+                "represented product",
+                product,
+                represents.keys(),
+            )
+            .into());
         }
         let form = self.linearised(&self.complete(&limits.at)?)?;
         let approximations = archive.records().filter_map(|record| record.approximation.as_ref());
         let mut gradient = vec![0.0; form.dim()];
-        approximations.clone().for_each(|own| add_scaled(&mut gradient, 1.0, &own.truncation_gradient));
-        let (rows, mut bias_ratios, mut unconstrained) = (pseudo_inverse(&form)?, IndexMap::new(), Vec::new());
+        approximations
+            .clone()
+            .for_each(|own| add_scaled(&mut gradient, 1.0, &own.truncation_gradient));
+        let (rows, mut bias_ratios, mut unconstrained) =
+            (pseudo_inverse(&form)?, IndexMap::new(), Vec::new());
         let mut pull = vec![0.0; form.dim()];
         rows.iter().zip(&gradient).for_each(|(row, &slope)| add_scaled(&mut pull, slope, row));
         for site in self.factorization().prior().sites() {
             let ratio = |row: &Vec<f64>| dot(row, &pull).abs() / dot(row, row).sqrt();
-            let (free, held): (Vec<_>, Vec<_>) = rows[site.range.clone()].iter().partition(|row| dot(row, row) == 0.0);
+            let (free, held): (Vec<_>, Vec<_>) =
+                rows[site.range.clone()].iter().partition(|row| dot(row, row) == 0.0);
             unconstrained.extend((!free.is_empty()).then(|| site.name.clone()));
             let worst = held.into_iter().map(ratio).map(f64::abs).max_by(f64::total_cmp);
             bias_ratios.extend(worst.map(|ratio| (site.name.clone(), ratio)));
@@ -128,9 +139,15 @@ impl Memory {
             Some(Error::Biased { latent: latent.clone(), ratio, tolerance })
         });
         let represents = &self.archive().layout().represents;
-        let modelled: Vec<_> = limits.modelled.iter().filter_map(|own| represents.get(own)).flatten().collect();
-        let below = audit.floors.iter().filter(|(name, own)| own.below_floor && !modelled.contains(name));
-        let below = below.map(|(latent, &Floor { sigma, floor, .. })| Error::BelowFloor { latent: latent.clone(), sigma, floor });
+        let modelled: Vec<_> =
+            limits.modelled.iter().filter_map(|own| represents.get(own)).flatten().collect();
+        let below =
+            audit.floors.iter().filter(|(name, own)| own.below_floor && !modelled.contains(name));
+        let below = below.map(|(latent, &Floor { sigma, floor, .. })| Error::BelowFloor {
+            latent: latent.clone(),
+            sigma,
+            floor,
+        });
         biased.chain(below).collect()
     }
 }
@@ -139,11 +156,18 @@ impl Memory {
 /// scaled first, so that their units do not decide its rank.
 fn pseudo_inverse(form: &Form) -> Result<Vec<Vec<f64>>> {
     let dim = form.dim();
-    let scales: Vec<_> = (0..dim).map(|j| form.root.norm(j)).map(|norm| if norm > 0.0 { norm.recip() } else { 0.0 }).collect();
+    let scales: Vec<_> = (0..dim)
+        .map(|j| form.root.norm(j))
+        .map(|norm| if norm > 0.0 { norm.recip() } else { 0.0 })
+        .collect();
     let svd = Mat::from_fn(dim, dim, |i, j| form.root.rows()[i][j] * scales[j]).svd();
     let svd = svd.map_err(|_| Error::NotFinite("the Fisher information"))?;
     let entry = |i: usize, k: usize| {
-        if svd.S()[k] > DEPENDENT * svd.S()[0] { scales[i] * svd.V()[(i, k)] / svd.S()[k] } else { 0.0 }
+        if svd.S()[k] > DEPENDENT * svd.S()[0] {
+            scales[i] * svd.V()[(i, k)] / svd.S()[k]
+        } else {
+            0.0
+        }
     };
     Ok((0..dim).map(|i| (0..dim).map(|k| entry(i, k)).collect()).collect())
 }

@@ -40,16 +40,22 @@ impl Memory {
             let step = (nearby[j] - centre[j]).abs().max(1e-12 * centre[j].abs()).max(1e-150);
             let [mut ahead, mut behind] = [centre.clone(), centre.clone()];
             (ahead[j], behind[j]) = (centre[j] + step, centre[j] - step);
-            let (span, ahead, behind) = (ahead[j] - behind[j], gradient(&ahead)?, gradient(&behind)?);
+            let (span, ahead, behind) =
+                (ahead[j] - behind[j], gradient(&ahead)?, gradient(&behind)?);
             (0..dim).for_each(|i| curvature[(i, j)] = (behind[i] - ahead[i]) / span);
         }
-        let unit = |i: usize| Some(curvature[(i, i)].abs().sqrt()).filter(|&unit| unit > 0.0).unwrap_or(1.0);
+        let unit = |i: usize| {
+            Some(curvature[(i, i)].abs().sqrt()).filter(|&unit| unit > 0.0).unwrap_or(1.0)
+        };
         let scaled = Mat::from_fn(dim, dim, |i, j| curvature[(i, j)] / (unit(i) * unit(j)));
-        let eigen = scaled.self_adjoint_eigen(Side::Lower).map_err(|_| Error::NotFinite("the prior's curvature"))?;
+        let eigen = scaled
+            .self_adjoint_eigen(Side::Lower)
+            .map_err(|_| Error::NotFinite("the prior's curvature"))?;
         let (slope, mut rows) = (gradient(&centre)?, Vec::new());
         for (vector, &value) in eigen.U().col_iter().zip(eigen.S().column_vector().iter()) {
             if value > 1e-12 {
-                let mut row: Vec<_> = (0..dim).map(|i| value.sqrt() * vector[i] * unit(i)).collect();
+                let mut row: Vec<_> =
+                    (0..dim).map(|i| value.sqrt() * vector[i] * unit(i)).collect();
                 let pull: f64 = (0..dim).map(|i| vector[i] * slope[i] / unit(i)).sum();
                 row.push(dot(&row, &centre) + pull / value.sqrt());
                 rows.push(row);
@@ -76,16 +82,22 @@ impl Memory {
         let is_proper = root.drop_dependent(dim, crate::DEPENDENT) == dim;
         let (inverse, sites) = (inverse_rows(&root, dim), self.factorization().prior().sites());
         let compare = |(name, &floor): (&String, &f64)| {
-            let unknown = || rheplicant::Error::unknown("global", name, sites.iter().map(|site| &site.name));
-            let Site { range, .. } = sites.iter().find(|site| site.name == *name).ok_or_else(unknown)?;
+            let unknown =
+                || rheplicant::Error::unknown("global", name, sites.iter().map(|site| &site.name));
+            let Site { range, .. } =
+                sites.iter().find(|site| site.name == *name).ok_or_else(unknown)?;
             rheplicant::Error::require_positive(&format!("the floor of `{name}`"), floor)?;
             // The singular values of these rows keep the digits that a covariance would lose.
             let rows = Mat::from_fn(range.len(), dim, |i, j| inverse[range.start + i][j]);
             let (sigma, mut direction) = match rows.thin_svd().ok().filter(|_| is_proper) {
-                Some(svd) => (svd.S()[range.len() - 1], svd.U().col(range.len() - 1).iter().copied().collect()),
+                Some(svd) => (
+                    svd.S()[range.len() - 1],
+                    svd.U().col(range.len() - 1).iter().copied().collect(),
+                ),
                 None => (f64::NAN, vec![f64::NAN; range.len()]),
             };
-            let largest = direction.iter().copied().max_by(|a: &f64, b| a.abs().total_cmp(&b.abs()));
+            let largest =
+                direction.iter().copied().max_by(|a: &f64, b| a.abs().total_cmp(&b.abs()));
             direction.iter_mut().for_each(|value| *value *= largest.map_or(1.0, f64::signum));
             let (below_floor, crossing_night) =
                 (sigma.is_nan() || sigma <= floor, (nights * (sigma / floor).powi(2)).ceil());

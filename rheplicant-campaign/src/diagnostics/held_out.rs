@@ -77,15 +77,19 @@ impl Nights {
             night(step).into_iter().for_each(|night| filter.observe(self.roots[night].0.rows()));
             filter.step(step.gap, true);
         }
-        let (mut scores, mut filter) = (vec![None; left_out.len()], Filter::first(&self.law, others));
-        filter.root.absorb(others, |i, j| j.checked_sub(width).map_or(0.0, |j| self.prior.rows()[i][j]));
+        let (mut scores, mut filter) =
+            (vec![None; left_out.len()], Filter::first(&self.law, others));
+        filter
+            .root
+            .absorb(others, |i, j| j.checked_sub(width).map_or(0.0, |j| self.prior.rows()[i][j]));
         for (index, step) in self.steps.iter().enumerate() {
             if index > 0 {
                 filter.step(step.gap, false);
             }
             let Some(night) = night(step) else { continue };
             let ((own, rank), dim) = (&self.roots[night], filter.root.dim() - 1);
-            let (mut rest, later) = (filter.clone(), later.pop().expect("one was kept for each night"));
+            let (mut rest, later) =
+                (filter.clone(), later.pop().expect("one was kept for each night"));
             rest.root.absorb(dim, |i, j| later.rows()[i][j]);
             let known = rest.root.drop_dependent(dim, DEPENDENT);
             rest.root.take_corner();
@@ -106,8 +110,11 @@ impl Nights {
             suspects.iter().for_each(|suspect| left_out[suspect.night] = true);
             let scores = self.scores(&left_out).into_iter().enumerate();
             let scores = scores.filter_map(|(night, score)| Some((night, score?.0)));
-            let far: Vec<_> = scores.filter(|(_, own)| significance(own.chi2, own.dof) > SUSPECT).collect();
-            let Some(worst) = far.iter().map(|(_, own)| own.chi2).max_by(f64::total_cmp) else { break };
+            let far: Vec<_> =
+                scores.filter(|(_, own)| significance(own.chi2, own.dof) > SUSPECT).collect();
+            let Some(worst) = far.iter().map(|(_, own)| own.chi2).max_by(f64::total_cmp) else {
+                break;
+            };
             for &(night, own) in far.iter().filter(|(_, own)| own.chi2 >= 0.5 * worst) {
                 let significance = significance(own.chi2, own.dof);
                 suspects.push(Suspect { night, symptom: Symptom::HeldOut, significance });
@@ -152,10 +159,12 @@ impl Memory {
             return Err(Error::Empty);
         }
         let (law, tangent) = (self.law(&at)?, self.tangent(&at)?);
-        let linear = |entry: &Entry| match (range(entry), entry.term.record.approximation.is_some()) {
+        let linear = |entry: &Entry| match (range(entry), entry.term.record.approximation.is_some())
+        {
             (exact, false) => exact,
             ((root, rank), true) => {
-                let rows: Vec<_> = root.rows().iter().map(|row| archive.spread(row, law.width, true)).collect();
+                let rows: Vec<_> =
+                    root.rows().iter().map(|row| archive.spread(row, law.width, true)).collect();
                 (tangent.apply(&rows, law.width), rank)
             }
         };

@@ -34,7 +34,9 @@ impl Archive {
     pub fn coherent_mode(&self) -> Result<CoherentMode> {
         let (records, count) = (self.records(), self.entries().len() as f64);
         let first = records.clone().next().ok_or(Error::Empty)?;
-        let names = |record: &Record| record.projections.iter().map(|own| own.0.clone()).collect::<Vec<_>>();
+        let names = |record: &Record| {
+            record.projections.iter().map(|own| own.0.clone()).collect::<Vec<_>>()
+        };
         if let Some(other) = records.clone().find(|record| names(record) != names(first)) {
             let problem = format!("its templates are not those of {}; leave one out", first.name());
             return Err(other.refuse(problem));
@@ -82,8 +84,14 @@ pub fn shrinkage_power(errors: &[(usize, Vec<f64>)]) -> Result<Shrinkage> {
     let width = errors[0].1.len();
     for (nights, row) in errors {
         require(*nights > 0, "a number of nights", nights, "above zero")?;
-        require(row.len() == width && width > 0, "a row's length", row.len(), "that of every other, and not zero")?;
-        row.iter().try_for_each(|&sd| rheplicant::Error::require_positive("an error", sd).map(drop))?;
+        require(
+            row.len() == width && width > 0,
+            "a row's length",
+            row.len(),
+            "that of every other, and not zero",
+        )?;
+        row.iter()
+            .try_for_each(|&sd| rheplicant::Error::require_positive("an error", sd).map(drop))?;
     }
     let centre = errors.iter().map(|row| (row.0 as f64).ln()).sum::<f64>() / errors.len() as f64;
     let (mut products, mut squares) = (0.0, 0.0);

@@ -58,7 +58,9 @@ impl Memory {
         let archive = archive.under(parts.layout())?;
         let basis = model.map(|model| archive.basis(model, parts)).transpose()?.flatten();
         if basis.is_none() && archive.basis_facts().is_some() {
-            return Err(Error::Basis("it needs the model that it was built from; give that".into()));
+            return Err(Error::Basis(
+                "it needs the model that it was built from; give that".into(),
+            ));
         }
         Ok(Self { archive, basis, ..Self::new(parts) })
     }
@@ -130,7 +132,9 @@ impl Memory {
             let draws = posterior.draws(name)?;
             let is_outside = |draw: &&[f64]| !draw.iter().all(|value| (low..=high).contains(value));
             let count = draws.values().chunks(draws.shape()[1]).filter(is_outside).count();
-            shares.extend((count > 0).then(|| (name.clone(), count as f64 / draws.shape()[0] as f64)));
+            shares.extend(
+                (count > 0).then(|| (name.clone(), count as f64 / draws.shape()[0] as f64)),
+            );
         }
         Ok(shares)
     }
@@ -147,7 +151,8 @@ impl Memory {
 
     /// `at`, with the others at the basis's reference point or else at their starting values.
     pub(crate) fn complete(&self, at: &Values) -> Result<Values> {
-        let mut all = self.basis.as_ref().map_or_else(|| self.parts.prior().init().clone(), Basis::reference);
+        let mut all =
+            self.basis.as_ref().map_or_else(|| self.parts.prior().init().clone(), Basis::reference);
         if let Some(name) = at.keys().find(|&name| !all.contains_key(name)) {
             return Err(rheplicant::Error::unknown("global", name, all.keys()).into());
         }
@@ -170,10 +175,14 @@ impl Memory {
     /// of any basis. `at` must give the globals that set a nuisance's prior.
     pub fn marginal(&self, at: &Values) -> Result<Form> {
         let formulas = &self.parts.0.formulas;
-        if let Some(name) = formulas.reads().find(|&name| {
-            self.parts.prior().init().contains_key(name) && !at.contains_key(name)
-        }) {
-            return Err(Error::scope(name, "sets the prior of a nuisance, so it needs a value; give one"));
+        if let Some(name) = formulas
+            .reads()
+            .find(|&name| self.parts.prior().init().contains_key(name) && !at.contains_key(name))
+        {
+            return Err(Error::scope(
+                name,
+                "sets the prior of a nuisance, so it needs a value; give one",
+            ));
         }
         let law = self.law(&self.complete(at)?)?;
         Ok(Chain::new(&self.archive, &law)?.marginal(&law))
@@ -224,11 +233,19 @@ impl Memory {
         }
         let not_normal = |name: &String| rheplicant_infer::Error::NotGaussian(name.clone());
         if let Some(name) = self.parts.0.parents.first() {
-            return Err(Error::scope(name, "sets a prior, so there is no closed form; sample the memory"));
+            return Err(Error::scope(
+                name,
+                "sets a prior, so there is no closed form; sample the memory",
+            ));
         }
         let mut form = self.marginal(&Values::new())?;
-        for ((name, latent), column) in self.parts.0.globals.iter().zip(&self.parts.layout().globals) {
-            let normal = latent.prior().and_then(|prior| prior.as_normal()).ok_or_else(|| not_normal(name))?;
+        for ((name, latent), column) in
+            self.parts.0.globals.iter().zip(&self.parts.layout().globals)
+        {
+            let normal = latent
+                .prior()
+                .and_then(|prior| prior.as_normal())
+                .ok_or_else(|| not_normal(name))?;
             let prior = nuisance(column.clone(), normal, self.parts.grid())?;
             form = form.with_prior(name, &prior.mean, &prior.sd)?;
         }
@@ -239,7 +256,13 @@ impl Memory {
     /// are held `at` values that must give them all, so their own errors are left out.
     pub fn smooth(&self, latent: &str, at: &Values) -> Result<Smoothed> {
         let sites = Site::pack(self.parts.layout().carried());
-        let unknown = || rheplicant::Error::unknown("stored nuisance", latent, sites.iter().map(|site| &site.name));
+        let unknown = || {
+            rheplicant::Error::unknown(
+                "stored nuisance",
+                latent,
+                sites.iter().map(|site| &site.name),
+            )
+        };
         let site = sites.iter().find(|site| site.name == latent).ok_or_else(unknown)?;
         let (coordinates, law) = (self.coordinates(at)?, self.law(at)?);
         Ok(Chain::new(&self.archive, &law)?.smooth(&law, &coordinates, site.range.clone()))
@@ -258,7 +281,8 @@ impl Tangent {
     /// From rows over `first` nuisances, the globals, the coefficients and the target, to a triangle
     /// without the coefficients.
     pub fn apply(&self, rows: &[Vec<f64>], first: usize) -> Root {
-        let (count, mut root) = (first + self.slopes.len(), Root::zero(first + self.slopes.len() + 1));
+        let (count, mut root) =
+            (first + self.slopes.len(), Root::zero(first + self.slopes.len() + 1));
         root.absorb(rows.len(), |i, j| {
             let (own, rest) = rows[i].split_at(count);
             match j.checked_sub(first) {

@@ -35,7 +35,9 @@ fn builder(
 ) -> ModelBuilder {
     let unused = |wanted: &str| {
         let mut names = (0..).map(|count| format!("{wanted}{}", "_".repeat(count)));
-        names.find(|name| latents.iter().all(|latent| latent.0 != *name)).expect("names do not run out")
+        names
+            .find(|name| latents.iter().all(|latent| latent.0 != *name))
+            .expect("names do not run out")
     };
     let twin = Rows { rows: Array::full([1, targets.len()], 0.0).into() };
     // The targets are not data, so the likelihood's normalisation of them is taken back.
@@ -43,7 +45,8 @@ fn builder(
     let builder = Model::builder(twin, &State::new(grid))
         .observe(Array::row(targets), NoiseModel::homoscedastic(1.0))
         .factor(&unused("nights"), constant.into());
-    let others: Vec<_> = latents.iter().map(|own| &own.0).filter(|name| !informed.contains(name)).collect();
+    let others: Vec<_> =
+        latents.iter().map(|own| &own.0).filter(|name| !informed.contains(name)).collect();
     let builder = match others.is_empty() {
         true => builder,
         false => builder.factor_with(&unused("uninformed"), others, |_| Ok(Field::scalar(0.0))),
@@ -57,14 +60,20 @@ pub(crate) fn prior_model(grid: &Grid, latents: &[(String, Latent)]) -> Result<M
 }
 
 /// The posterior of the globals, given a `form` over them and then over the coefficients of `basis`.
-pub(super) fn posterior_model(parts: &Factorization, basis: Option<&Basis>, form: &Form) -> Result<Model> {
+pub(super) fn posterior_model(
+    parts: &Factorization,
+    basis: Option<&Basis>,
+    form: &Form,
+) -> Result<Model> {
     let (dim, sites) = (form.dim(), Site::pack(form.columns.clone()));
-    let mut rows: Vec<_> = form.root.rows().iter().filter(|row| row.iter().any(|&v| v != 0.0)).collect();
+    let mut rows: Vec<_> =
+        form.root.rows().iter().filter(|row| row.iter().any(|&v| v != 0.0)).collect();
     if rows.is_empty() {
         rows.push(&form.root.rows()[dim]);
     }
     let block = |site: &Site| {
-        let matrix = Array::from_fn([site.range.len(), rows.len()], |i, j| rows[j][site.range.start + i]);
+        let matrix =
+            Array::from_fn([site.range.len(), rows.len()], |i, j| rows[j][site.range.start + i]);
         matrix.values().iter().any(|&value| value != 0.0).then_some(matrix)
     };
     let (globals, coefficients) = sites.split_at(parts.layout().globals.len());
@@ -75,7 +84,8 @@ pub(super) fn posterior_model(parts: &Factorization, basis: Option<&Basis>, form
         reduced.iter().any(|(basis, _)| basis.twin().globals.iter().any(|site| site.name == *name))
     };
     let names = globals.iter().map(|site| site.name.clone());
-    let informed: Vec<_> = names.filter(|name| direct.contains_key(name) || through(name)).collect();
+    let informed: Vec<_> =
+        names.filter(|name| direct.contains_key(name) || through(name)).collect();
     let targets = rows.iter().map(|row| row[dim]).collect();
     let builder = builder(parts.grid(), &parts.0.globals, &informed, targets, form.constant);
     if informed.is_empty() {
@@ -94,5 +104,5 @@ pub(super) fn posterior_model(parts: &Factorization, basis: Option<&Basis>, form
         }
         Ok(terms.into_iter().reduce(|sum, term| sum + term).into_iter().collect())
     };
-    Ok(builder.bind_with(informed, ["rows"], predict).build()?)
+    Ok(builder.bind_with(informed, ["rows".into()], predict).build()?)
 }

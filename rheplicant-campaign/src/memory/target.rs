@@ -91,7 +91,8 @@ pub(super) fn inputs(parts: &Factorization, basis: Option<&Basis>) -> crate::Res
     let values = Function::new(ports.clone(), &Execution::Compiled, move |point, device| {
         let physical = transform.call(point, device)?.into_iter().map(Field::from);
         let globals: IndexMap<_, _> = own.prior().init().keys().cloned().zip(physical).collect();
-        let steps = basis.as_ref().map(|basis| basis.trace(|name| globals[name].clone())).transpose()?;
+        let steps =
+            basis.as_ref().map(|basis| basis.trace(|name| globals[name].clone())).transpose()?;
         let law = own.0.formulas.trace(&globals, own.grid())?;
         let row = |field: Field| {
             let [rows, columns] = field.shape();
@@ -132,7 +133,8 @@ impl Filtered<'_> {
         let by = with_gradient.then_some(&mut self.by_values[..]);
         let value = self.built.chain.evaluate(&self.law, coordinates, by, &mut self.scratch);
         if with_gradient {
-            self.runners[1].run(&[point, &self.by_values], &mut [&mut [0.0], &mut self.by_point])?;
+            self.runners[1]
+                .run(&[point, &self.by_values], &mut [&mut [0.0], &mut self.by_point])?;
         }
         Ok(value)
     }
@@ -158,14 +160,16 @@ impl Evaluator for Filtered<'_> {
         const STEP: f64 = 1e-4;
         let Some(factor) = self.frozen.curvature(point)? else { return Ok(None) };
         let (mut ridge, mut moved) = (vec![0.0; point.len()], point.to_vec());
-        let parents = self.built.model.sites().iter().filter(|site| self.parents.contains(&site.name));
+        let parents =
+            self.built.model.sites().iter().filter(|site| self.parents.contains(&site.name));
         for at in parents.flat_map(|site| site.range.clone()) {
             let mut slope = |step: f64| {
                 moved[at] = point[at] + step;
                 self.filter(&moved, true).map(|_| self.by_point[at])
             };
             let curvature = (slope(-STEP)? - slope(STEP)?) / (2.0 * STEP);
-            (ridge[at], moved[at]) = (if curvature.is_finite() { curvature.abs() } else { 0.0 }, point[at]);
+            (ridge[at], moved[at]) =
+                (if curvature.is_finite() { curvature.abs() } else { 0.0 }, point[at]);
         }
         Ok(Some(factor.with_ridge(&ridge)))
     }

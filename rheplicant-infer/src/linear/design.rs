@@ -38,13 +38,12 @@ impl Model {
         self.require_linear(&block, at)?;
         let (centre, unclamped) = (space.flatten(at)?, self.unclamped(&block));
         // Op by op the derivative is a difference. A long step is then as right, and loses fewer digits.
-        let zoom = if self.joint.predict.linearity(0, &block).is_some() { 1.0 } else { 1e5 };
+        let zoom: f64 = if self.joint.predict.linearity(0, &block).is_some() { 1.0 } else { 1e5 };
         let unused = vec![Port::slow(1.0.into())];
         let moved = unclamped.joint.function(unused, move |joint, steps, device| {
             let values = joint.space.sites.iter().zip(steps);
-            let values = values.map(|(site, step)| {
-                site.array(&centre).to_tensor(device) + step.clone() * zoom
-            });
+            let values = values
+                .map(|(site, step)| site.array(&centre).to_tensor(device) + step.clone() * zoom);
             let mut outputs = joint.predict.call(&values.collect::<Vec<_>>(), device)?;
             Ok(vec![(outputs.swap_remove(0) * zoom.recip()).into()])
         })?;
@@ -84,7 +83,9 @@ impl Design {
             let mut values = vec![0.0; weights.len()];
             column.weigh(0, weights, &mut values);
             match self.by_time {
-                true => (0..values.len()).map(|i| values[i % samples * channels + i / samples]).collect(),
+                true => (0..values.len())
+                    .map(|i| values[i % samples * channels + i / samples])
+                    .collect(),
                 false => values,
             }
         };

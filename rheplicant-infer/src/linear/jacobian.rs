@@ -121,7 +121,8 @@ impl Jacobian {
             let mut columns = self.columns(&layout)?;
             if self.is_local(&layout, &columns)? {
                 for column in columns.iter_mut().filter(|_| self.by_time) {
-                    let cell = |i: usize| column[i % self.channels * self.groups + i / self.channels];
+                    let cell =
+                        |i: usize| column[i % self.channels * self.groups + i / self.channels];
                     *column = (0..self.rows).map(cell).collect();
                 }
                 return Ok(Some((layout, self.by_time, columns)));

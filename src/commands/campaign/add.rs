@@ -43,9 +43,13 @@ impl Add {
         let files = self.files()?;
         if ![0, 1, files.len()].contains(&self.time.len()) {
             let (given, wanted) = (self.time.len(), nights(files.len()));
-            return Err(Failure::new(format!("--time has {given} numbers for {wanted}; give one for each")));
+            return Err(Failure::new(format!(
+                "--time has {given} numbers for {wanted}; give one for each"
+            )));
         }
-        if !std::path::absolute(&self.archive).is_ok_and(|path| path.parent().is_some_and(|own| own.is_dir())) {
+        if !std::path::absolute(&self.archive)
+            .is_ok_and(|path| path.parent().is_some_and(|own| own.is_dir()))
+        {
             return Err(Failure::in_file(&self.archive, "its folder is missing; make that first"));
         }
         let new = self.compress(&files)?;
@@ -63,7 +67,8 @@ impl Add {
         let document = self.input.document()?;
         let first = self.input.load(document.clone(), Some(&files[0]))?;
         let (driver, bar) = (ranks::join(Driver::from(first.fit_key())), Bar::new());
-        let nights = Nights::new(document, first, stored.as_ref().map(|own| (&*self.archive, own)))?;
+        let nights =
+            Nights::new(document, first, stored.as_ref().map(|own| (&*self.archive, own)))?;
         let compress = |index: usize| -> Result<Option<Term>> {
             let (recording, id) = nights.read(&files[index])?;
             let label = files[index].display().to_string();
@@ -102,10 +107,16 @@ impl Add {
                 files.push(path.clone());
                 continue;
             };
-            let is_night = |entry: &std::fs::DirEntry| entry.file_name().to_string_lossy().starts_with("waterfall");
-            let mut own: Vec<_> = entries.flatten().filter(is_night).map(|entry| entry.path()).collect();
+            let is_night = |entry: &std::fs::DirEntry| {
+                entry.file_name().to_string_lossy().starts_with("waterfall")
+            };
+            let mut own: Vec<_> =
+                entries.flatten().filter(is_night).map(|entry| entry.path()).collect();
             if own.is_empty() {
-                return Err(Failure::in_file(path, "it holds no simulated nights; name each night's file"));
+                return Err(Failure::in_file(
+                    path,
+                    "it holds no simulated nights; name each night's file",
+                ));
             }
             own.sort();
             files.extend(own);

@@ -65,7 +65,8 @@ impl<'a> Findings<'a> {
         let mut problems: Vec<_> = self.suspects.iter().take(MOST_ROWS).map(describe).collect();
         if self.suspects.len() > MOST_ROWS {
             let all = nights(self.suspects.len());
-            problems.push(format!("In all, {all} are suspect. Check the twin and the noise level."));
+            problems
+                .push(format!("In all, {all} are suspect. Check the twin and the noise level."));
         }
         let Some(mode) = &self.coherent else { return problems };
         if let Some(z) = mode.chi2_z.filter(|z| z.abs() > SIGNIFICANT) {
@@ -90,16 +91,22 @@ impl<'a> Findings<'a> {
     pub fn overview(&self) -> Vec<String> {
         let Some(mode) = &self.coherent else { return Vec::new() };
         let count = nights(self.archive.entries().len() - self.suspects.len());
-        let chi2 = mode.chi2_z.map(|z| format!("Chi-squared of {count} is {z:+.1} sigma from what the noise gives."));
+        let chi2 = mode
+            .chi2_z
+            .map(|z| format!("Chi-squared of {count} is {z:+.1} sigma from what the noise gives."));
         let templates = mode.templates.iter();
-        let templates = templates.map(|(name, own)| format!("Template `{}`: {:+.1} sigma.", name.escape_debug(), own.z));
+        let templates = templates
+            .map(|(name, own)| format!("Template `{}`: {:+.1} sigma.", name.escape_debug(), own.z));
         chi2.into_iter().chain(templates).collect()
     }
 
     pub fn table(&self) -> Table {
         let (count, mut rows) = (self.archive.entries().len(), Vec::new());
-        let number = |value: Option<f64>, places: usize| value.map_or("-".into(), |value| format!("{value:.places$}"));
-        let shown: Vec<_> = self.suspects.iter().take(MOST_ROWS).map(|suspect| suspect.night).collect();
+        let number = |value: Option<f64>, places: usize| {
+            value.map_or("-".into(), |value| format!("{value:.places$}"))
+        };
+        let shown: Vec<_> =
+            self.suspects.iter().take(MOST_ROWS).map(|suspect| suspect.night).collect();
         for (night, record) in self.archive.records().enumerate() {
             if night < MOST_ROWS / 2 || night + MOST_ROWS / 2 >= count || shown.contains(&night) {
                 let cells = [

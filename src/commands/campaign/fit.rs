@@ -51,7 +51,8 @@ struct Review<'a> {
 
 impl Fit {
     pub fn execute(self) -> Result<ExitCode> {
-        let (archive, mut document) = (self.choice.apply(read(&self.archive)?)?, self.input.document()?);
+        let (archive, mut document) =
+            (self.choice.apply(read(&self.archive)?)?, self.input.document()?);
         if archive.entries().is_empty() {
             return Err(Failure::in_file(&self.archive, Error::Empty));
         }
@@ -59,7 +60,8 @@ impl Fit {
             document.set("--engine", &format!("fit.engine={engine}"))?;
         }
         let (seed, execution) = (self.input.seed, self.input.execution()?);
-        let (experiment, memory) = Experiment::of_archive(document, &self.archive, archive, seed, execution)?;
+        let (experiment, memory) =
+            Experiment::of_archive(document, &self.archive, archive, seed, execution)?;
         let (choice, blame) = (experiment.engine()?, |error| experiment.blame(error));
         // It is quick, so a refusal comes before the long part.
         memory.survey(&experiment.limits(Values::new())?).map_err(blame)?;
@@ -67,7 +69,9 @@ impl Fit {
         let posterior = {
             let key = experiment.fit_key();
             let failure = |error| resume::failure(error, &output, |error| experiment.locate(error));
-            let open = |folder: &Path| Checkpoints::open(folder, &memory, &choice.settings, key).map_err(failure);
+            let open = |folder: &Path| {
+                Checkpoints::open(folder, &memory, &choice.settings, key).map_err(failure)
+            };
             match memory.sample(&*choice.engine, self.resumable.driver(&output, key, open)?) {
                 Err(Error::Model(error)) => Err(failure(error)),
                 result => result.map_err(blame),
@@ -78,14 +82,23 @@ impl Fit {
         say(format_args!("Data: {count}, from {}\n\n{summary}", self.archive.display()));
         review.findings.overview().iter().for_each(say);
         if !review.problems.is_empty() {
-            say(format_args!("The nights fail their checks. Do not use these numbers:\n- {}", review.problems.join("\n- ")));
+            say(format_args!(
+                "The nights fail their checks. Do not use these numbers:\n- {}",
+                review.problems.join("\n- ")
+            ));
         }
         let is_sound = summary.converged() && review.problems.is_empty();
-        let (mut json, mut settings) = (summary_json(&posterior, &summary, &Values::new(), None), choice.settings);
+        let (mut json, mut settings) =
+            (summary_json(&posterior, &summary, &Values::new(), None), choice.settings);
         settings["seed"] = experiment.seed.into();
         settings["without"] = self.choice.without.clone().into();
         json["converged"] = is_sound.into();
-        json["problems"] = summary.problems.iter().map(ToString::to_string).chain(review.problems.clone()).collect();
+        json["problems"] = summary
+            .problems
+            .iter()
+            .map(ToString::to_string)
+            .chain(review.problems.clone())
+            .collect();
         json["data_fingerprint"] = memory.archive().data_fingerprint().into();
         json["settings"] = settings.clone();
         json["campaign"] = review.json.clone();
@@ -100,11 +113,19 @@ impl Fit {
     }
 }
 
-fn review<'a>(experiment: &Experiment, memory: &'a Memory, posterior: &Posterior) -> Result<Review<'a>> {
-    let (best, layout, blame) = (posterior.best(), memory.archive().layout(), |error| experiment.blame(error));
-    let (findings, limits) = (Findings::at(memory, &best).map_err(blame)?, experiment.limits(best.clone())?);
+fn review<'a>(
+    experiment: &Experiment,
+    memory: &'a Memory,
+    posterior: &Posterior,
+) -> Result<Review<'a>> {
+    let (best, layout, blame) =
+        (posterior.best(), memory.archive().layout(), |error| experiment.blame(error));
+    let (findings, limits) =
+        (Findings::at(memory, &best).map_err(blame)?, experiment.limits(best.clone())?);
     let (audit, mut problems) = (memory.survey(&limits).map_err(blame)?, findings.problems());
-    problems.extend(memory.breaches(&audit, &limits).iter().map(|breach| format!("The audit fails: {breach}.")));
+    problems.extend(
+        memory.breaches(&audit, &limits).iter().map(|breach| format!("The audit fails: {breach}.")),
+    );
     let outside = memory.outside_support(posterior).map_err(blame)?;
     problems.extend(outside.iter().filter(|own| own.1 > OUTSIDE).map(|(latent, _)| {
         format!("`{latent}` leaves the support of the basis. Compress the nights on a wider one.")
@@ -116,11 +137,16 @@ fn review<'a>(experiment: &Experiment, memory: &'a Memory, posterior: &Posterior
              nights on a larger basis, or a narrower support."
         ));
     }
-    let smooth = |(name, _): &'a (String, _)| Ok((&**name, memory.smooth(name, &best).map_err(blame)?));
-    let smoothed: Vec<_> = layout.linked.iter().chain(&layout.pooled).map(smooth).collect::<Result<_>>()?;
+    let smooth =
+        |(name, _): &'a (String, _)| Ok((&**name, memory.smooth(name, &best).map_err(blame)?));
+    let smoothed: Vec<_> =
+        layout.linked.iter().chain(&layout.pooled).map(smooth).collect::<Result<_>>()?;
     let rows = |array: &Array| array.values().chunks(array.shape()[1]).collect::<Value>();
     let moments = |(name, own): &(&str, Smoothed)| {
-        (name.to_string(), json!({ "mean": rows(&own.mean), "sd": rows(&own.variance.map(f64::sqrt)) }))
+        (
+            name.to_string(),
+            json!({ "mean": rows(&own.mean), "sd": rows(&own.variance.map(f64::sqrt)) }),
+        )
     };
     let mut json = findings.json();
     json["archive"] = facts(memory.archive());
@@ -144,34 +170,61 @@ impl Review<'_> {
             (true, false) => "The nights fail their checks. Do not use these numbers.",
             (false, _) => "The fit did not converge. Do not use these numbers.",
         };
-        let problems = summary.problems.iter().map(ToString::to_string).chain(self.problems.clone());
-        let reasons = problems.chain(summary.overview()).chain(self.findings.overview()).chain(summary.notes.clone());
+        let problems =
+            summary.problems.iter().map(ToString::to_string).chain(self.problems.clone());
+        let reasons = problems
+            .chain(summary.overview())
+            .chain(self.findings.overview())
+            .chain(summary.notes.clone());
         let is_sound = summary.converged() && self.problems.is_empty();
-        let page = pages::start(experiment, "Campaign").verdict(is_sound, headline, &reasons.collect::<Vec<_>>());
+        let page = pages::start(experiment, "Campaign").verdict(
+            is_sound,
+            headline,
+            &reasons.collect::<Vec<_>>(),
+        );
 
-        let (entries, table, units) = (memory.archive().entries(), self.findings.table(), experiment.units());
+        let (entries, table, units) =
+            (memory.archive().entries(), self.findings.table(), experiment.units());
         let first = entries.iter().map(|entry| entry.position).fold(f64::INFINITY, f64::min);
         let time: Vec<_> = entries.iter().map(|entry| entry.position - first).collect();
         let chart = |quantity| Chart::new(Quantity::new("night", ""), quantity, [720, 280]);
-        let chi2: Vec<_> = entries.iter().map(|entry| entry.term.record.reduced_chi2().unwrap_or(0.0)).collect();
-        let [at, level] = [&time, &chi2].map(|all| self.findings.suspects.iter().map(|own| all[own.night]).collect::<Vec<_>>());
+        let chi2: Vec<_> =
+            entries.iter().map(|entry| entry.term.record.reduced_chi2().unwrap_or(0.0)).collect();
+        let [at, level] = [&time, &chi2]
+            .map(|all| self.findings.suspects.iter().map(|own| all[own.night]).collect::<Vec<_>>());
         let residuals = chart(Quantity::new("chi-squared per degree of freedom", ""));
         let residuals = residuals.dots(&time, &chi2, Ink::BLUE).dots(&at, &level, Ink::RED);
-        let rows: Vec<_> = std::iter::once(table.header).chain(table.rows.into_iter().map(|row| row.1)).collect();
-        let mut page = page.section("Nights").figure(residuals.draw()?, "What no latent can fit. Red marks a suspect night.");
+        let rows: Vec<_> =
+            std::iter::once(table.header).chain(table.rows.into_iter().map(|row| row.1)).collect();
+        let mut page = page
+            .section("Nights")
+            .figure(residuals.draw()?, "What no latent can fit. Red marks a suspect night.");
         for (name, own) in &self.smoothed {
             for element in 0..own.mean.shape()[1].min(MOST_PLOTS) {
                 let [low, mean, high] = [-1.0, 0.0, 1.0].map(|sign| {
-                    let value = |night| own.mean.at(night, element) + sign * own.variance.at(night, element).sqrt();
+                    let value = |night| {
+                        own.mean.at(night, element) + sign * own.variance.at(night, element).sqrt()
+                    };
                     (0..time.len()).map(value).collect::<Vec<_>>()
                 });
-                let label = if own.mean.shape()[1] == 1 { name.to_string() } else { format!("{name}[{element}]") };
-                let drift = chart(Quantity::new(label, units.latents.get(*name).cloned().unwrap_or_default()));
+                let label = if own.mean.shape()[1] == 1 {
+                    name.to_string()
+                } else {
+                    format!("{name}[{element}]")
+                };
+                let drift = chart(Quantity::new(
+                    label,
+                    units.latents.get(*name).cloned().unwrap_or_default(),
+                ));
                 let drift = drift.bars(&time, &low, &high, Ink::GREY).dots(&time, &mean, Ink::BLUE);
-                page = page.figure(drift.draw()?, "On each night, given all of them and the best globals.");
+                page = page.figure(
+                    drift.draw()?,
+                    "On each night, given all of them and the best globals.",
+                );
             }
         }
         let model = memory.factorization().prior();
-        FitReport { model, posterior, summary, truth: &Values::new(), units: &units }.add_details(page.table(&rows))
+        FitReport { model, posterior, summary, truth: &Values::new(), units: &units }
+            .add_details(page.table(&rows))
     }
 }

@@ -62,7 +62,11 @@ impl Waivers {
                 None => Ok(new),
             };
             let total = Archive::update(path, join).map_err(Failure::new)?.entries().len();
-            say(format_args!("Added {} to {}, which now holds {total}.", nights(count), path.display()));
+            say(format_args!(
+                "Added {} to {}, which now holds {total}.",
+                nights(count),
+                path.display()
+            ));
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -62,9 +62,14 @@ impl Show {
             return say(json);
         }
         let (layout, data) = (archive.layout(), archive.records().map(|own| own.n_observed));
-        let how = archive.basis_facts().map_or("exactly".into(), |own| format!("on a basis of {} rows", own.1));
+        let how = archive
+            .basis_facts()
+            .map_or("exactly".into(), |own| format!("on a basis of {} rows", own.1));
         let (path, count) = (self.archive.display(), nights(archive.entries().len()));
-        say(format_args!("{path}: {count} of {} data in all, compressed {how}", data.sum::<usize>()));
+        say(format_args!(
+            "{path}: {count} of {} data in all, compressed {how}",
+            data.sum::<usize>()
+        ));
         let per_night = layout.integrated.iter().map(|own| &own.column).chain(&layout.pooled);
         for (scope, names) in [
             ("Global", names(&layout.globals)),

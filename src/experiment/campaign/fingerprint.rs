@@ -39,7 +39,8 @@ const PATHS: [&str; 15] = [
 
 /// `document` is as it was written, with no thermistor's readings in it.
 pub fn settings(document: &Item, grid: &Grid) -> Result<Settings> {
-    let path = |(product, file): (&String, &Item)| Ok((file.file()?.canonicalize().ok(), product.clone()));
+    let path =
+        |(product, file): (&String, &Item)| Ok((file.file()?.canonicalize().ok(), product.clone()));
     let inputs = table(document, "inputs")?.into_iter().map(path).collect::<Result<_>>()?;
     let mut walk = Walk { inputs, found: Settings::new() };
     for path in PATHS {
@@ -52,11 +53,15 @@ pub fn settings(document: &Item, grid: &Grid) -> Result<Settings> {
             walk.visit(&format!("latents.{name}.{key}"), item)?;
         }
         let bound = format!("latents.{name}.bind.");
-        replaced.extend(walk.found.keys().filter_map(|key| key.strip_prefix(&bound)).map(String::from));
-        replaced.extend(latent.optional("into", Item::texts)?.into_iter().flatten().map(String::from));
+        replaced
+            .extend(walk.found.keys().filter_map(|key| key.strip_prefix(&bound)).map(String::from));
+        replaced
+            .extend(latent.optional("into", Item::texts)?.into_iter().flatten().map(String::from));
     }
-    let removed = document.get("fit").and_then(|fit| fit.get("without")).map(Item::texts).transpose()?;
-    replaced.extend(removed.into_iter().flatten().filter(|&node| node != "noise").map(String::from));
+    let removed =
+        document.get("fit").and_then(|fit| fit.get("without")).map(Item::texts).transpose()?;
+    replaced
+        .extend(removed.into_iter().flatten().filter(|&node| node != "noise").map(String::from));
     // A key above a parameter that has a plain value is short for that parameter.
     let within = |inner: &str, outer: &str| format!("{inner}.").starts_with(&format!("{outer}."));
     walk.found.retain(|key, _| {
@@ -96,14 +101,17 @@ fn list(items: Vec<String>) -> String {
 pub fn contents(path: &Path) -> Result<String> {
     let read = || {
         let mut files = match path.is_dir() {
-            true => path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?,
+            true => {
+                path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?
+            }
             false => path.metadata().map(|_| vec![path.to_owned()])?,
         };
         files.sort();
         let mut files = files.iter().filter(|file| file.is_file());
         files.try_fold(Digest::default(), |digest, file| digest.read(std::fs::File::open(file)?))
     };
-    let unreadable = |error| Failure::in_file(path, format!("cannot read it: {error}; check the path"));
+    let unreadable =
+        |error| Failure::in_file(path, format!("cannot read it: {error}; check the path"));
     read().map(|digest| digest.to_string()).map_err(unreadable)
 }
 
@@ -117,13 +125,14 @@ impl Walk {
     fn visit(&mut self, path: &str, item: &Item) -> Result<()> {
         let is_plain = |item: &Item| !matches!(item.value, Value::Table(_) | Value::List(_));
         match &item.value {
-            Value::Table(entries) if entries.is_empty() => _ = self.found.insert(path.into(), "{}".into()),
-            Value::Table(entries) => {
-                entries.iter().try_for_each(|(key, item)| self.visit(&format!("{path}.{key}"), item))?
+            Value::Table(entries) if entries.is_empty() => {
+                _ = self.found.insert(path.into(), "{}".into())
             }
-            Value::List(items) if !items.iter().all(is_plain) => {
-                (items.iter().zip(1..)).try_for_each(|(item, n)| self.visit(&format!("{path}.{n}"), item))?
-            }
+            Value::Table(entries) => entries
+                .iter()
+                .try_for_each(|(key, item)| self.visit(&format!("{path}.{key}"), item))?,
+            Value::List(items) if !items.iter().all(is_plain) => (items.iter().zip(1..))
+                .try_for_each(|(item, n)| self.visit(&format!("{path}.{n}"), item))?,
             _ => {
                 let each = item.each().iter().map(|item| self.plain(path, item));
                 let mut each = each.collect::<Result<Vec<_>>>()?;
@@ -142,7 +151,8 @@ impl Walk {
         }
         let Ok(text) = item.text() else { return Ok(item.boolean()?.to_string()) };
         // A bare word, such as a switch position, is no file even if one has that name.
-        let is_file = text.contains(['.', '/']) || [".file", ".folder"].iter().any(|key| path.ends_with(key));
+        let is_file =
+            text.contains(['.', '/']) || [".file", ".folder"].iter().any(|key| path.ends_with(key));
         let file = item.file()?.canonicalize().ok().filter(|_| is_file);
         Ok(match (&file, self.inputs.iter().find(|input| input.0 == file)) {
             (Some(_), Some((_, product))) => format!("the input `{product}`"),

@@ -90,7 +90,8 @@ impl Experiment {
         let section = self.document.require("latents")?;
         let builder = latents::declare(builder, section, &rheplicant::Operator::erase(twin), grid)?;
         let builder = latents::factors(latents::jeffreys(builder, fit)?, fit)?;
-        let builder = builder.observe(Array::full(grid.shape(), 0.0), NoiseModel::homoscedastic(1.0));
+        let builder =
+            builder.observe(Array::full(grid.shape(), 0.0), NoiseModel::homoscedastic(1.0));
         builder.build().map_err(|error| self.locate(error))
     }
 
@@ -138,7 +139,8 @@ impl Experiment {
             let [low, high] = [low, high].map(|end| end.quantity(self.unit(name, end)?));
             support.push((name, [low?, high?]));
         }
-        let (usual, methods) = (Reduction::new(support), [("svd", Method::Svd), ("greedy", Method::Greedy)]);
+        let (usual, methods) =
+            (Reduction::new(support), [("svd", Method::Svd), ("greedy", Method::Greedy)]);
         Ok(Reduction {
             reference: self.reference(model)?,
             size: basis.optional("size", Item::whole)?,
@@ -150,12 +152,17 @@ impl Experiment {
 
     /// What an audit `at` a point refuses.
     pub fn limits(&self, at: Values) -> Result<Limits> {
-        let floor = |(name, item): (&String, &Item)| Ok((name.clone(), item.quantity(self.unit(name, item)?)?));
-        let floors: Result<IndexMap<_, _>> = table(&self.document, "floors")?.into_iter().map(floor).collect();
+        let floor = |(name, item): (&String, &Item)| {
+            Ok((name.clone(), item.quantity(self.unit(name, item)?)?))
+        };
+        let floors: Result<IndexMap<_, _>> =
+            table(&self.document, "floors")?.into_iter().map(floor).collect();
         let modelled = setting(&self.document, "modelled").map(Item::texts).transpose()?;
         Ok(Limits {
             at,
-            bias_tolerance: setting(&self.document, "bias_tolerance").map(Item::number).transpose()?,
+            bias_tolerance: setting(&self.document, "bias_tolerance")
+                .map(Item::number)
+                .transpose()?,
             floors: floors?,
             modelled: modelled.into_iter().flatten().map(String::from).collect(),
         })
@@ -167,7 +174,8 @@ impl Experiment {
             return Ok(None);
         }
         let plan = nights::Plan::new(self, model.clone(), None)?;
-        let term = plan.compressor.compress(&self.night(model)?).map_err(|error| self.blame(error))?;
+        let term =
+            plan.compressor.compress(&self.night(model)?).map_err(|error| self.blame(error))?;
         let how = match &plan.basis {
             Some(basis) => format!("on a reduced basis of {} rows", basis.rows().shape()[0]),
             None => "exactly".into(),
@@ -202,7 +210,8 @@ impl Experiment {
 fn transition(latent: &Item) -> Result<Transition> {
     let text = latent.require("prior")?;
     let prior: rheplicant_infer::Prior = text.blame(text.text()?.parse())?;
-    let normal = prior.as_normal().ok_or_else(|| text.expected("normal(mean, sd), for a linked latent"))?;
+    let normal =
+        prior.as_normal().ok_or_else(|| text.expected("normal(mean, sd), for a linked latent"))?;
     let [mean, sd] = normal.map(Expr::clone);
     let tau = latent.require("tau")?;
     if tau.formula()?.dimension().is_some() {

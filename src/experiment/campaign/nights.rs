@@ -39,7 +39,12 @@ impl Plan {
         Self::with(experiment, model, parts, basis)
     }
 
-    fn with(experiment: &Experiment, model: Model, parts: Factorization, basis: Option<Basis>) -> Result<Self> {
+    fn with(
+        experiment: &Experiment,
+        model: Model,
+        parts: Factorization,
+        basis: Option<Basis>,
+    ) -> Result<Self> {
         let blame = |error| experiment.blame(error);
         let compressor = match (&basis, setting(&experiment.document, "basis")) {
             (Some(basis), Some(section)) => {
@@ -84,7 +89,10 @@ impl Experiment {
             let field = item.field(grid, None, Axis::Freq)?.expand(grid.shape());
             Ok((name.clone(), item.blame(field.to_array())?))
         };
-        let mut all = table(&self.document, "templates")?.into_iter().map(pattern).collect::<Result<Vec<_>>>()?;
+        let mut all = table(&self.document, "templates")?
+            .into_iter()
+            .map(pattern)
+            .collect::<Result<Vec<_>>>()?;
         all.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(all)
     }
@@ -107,10 +115,19 @@ pub struct Nights {
 
 impl Nights {
     /// `first` was made from `document`. It is refused unless its terms can join those `stored` in a file.
-    pub fn new(document: Item, first: Experiment, stored: Option<(&Path, &Archive)>) -> Result<Self> {
-        let (model, mut settings) = (first.night_model()?, fingerprint::settings(&document, first.state.grid())?);
+    pub fn new(
+        document: Item,
+        first: Experiment,
+        stored: Option<(&Path, &Archive)>,
+    ) -> Result<Self> {
+        let (model, mut settings) =
+            (first.night_model()?, fingerprint::settings(&document, first.state.grid())?);
         if first.freezes_noise()? && setting(&document, "basis").is_none() {
-            let moves = |name: &str| ["into", "bind"].iter().any(|key| document.nearest(&["latents", name]).get(key).is_some());
+            let moves = |name: &str| {
+                ["into", "bind"]
+                    .iter()
+                    .any(|key| document.nearest(&["latents", name]).get(key).is_some())
+            };
             for (name, value) in first.reference(&model)?.iter().filter(|own| moves(own.0)) {
                 settings.insert(format!("{REFERENCE}{name}"), fingerprint::numbers(value.values()));
             }
@@ -126,13 +143,16 @@ impl Nights {
         archive.model = settings;
         archive.notes.insert("experiment".into(), document.sources().1);
         if let Some(recording) = &first.recording {
-            let frame = serde_json::to_string(&Frame::of(&first, recording)).map_err(Failure::new)?;
+            let frame =
+                serde_json::to_string(&Frame::of(&first, recording)).map_err(Failure::new)?;
             archive.notes.insert(FRAME.into(), frame);
         }
         if let Some((path, stored)) = stored {
             stored.check_joins(&archive).map_err(|error| Failure::in_file(path, error))?;
         }
-        let input = |(product, file): (&String, &Item)| Ok((product.clone(), fingerprint::contents(&file.file()?)?));
+        let input = |(product, file): (&String, &Item)| {
+            Ok((product.clone(), fingerprint::contents(&file.file()?)?))
+        };
         Ok(Self {
             request: document.optional("data", request)?.unwrap_or_default(),
             inputs: table(&document, "inputs")?.into_iter().map(input).collect::<Result<_>>()?,
@@ -154,26 +174,33 @@ impl Nights {
 
     /// Without a `time`, it has that of the recording, if the file tells.
     pub fn compress(&self, recording: Recording, id: String, time: Option<f64>) -> Result<Term> {
-        let (path, time) = (recording.path.clone(), time.or(recording.epoch.map(|epoch| epoch / DAY)));
+        let (path, time) =
+            (recording.path.clone(), time.or(recording.epoch.map(|epoch| epoch / DAY)));
         let in_file = |error| Failure::in_file(&path, error);
         let (night, compressor) = if self.is_like_first(&recording) {
             let data = recording.fitted_to(self.first.state.grid().shape(), &self.request)?.values;
             let model = self.plan.model.with_data(&data).map_err(Error::from);
             let night = model.and_then(|model| Night::of(&model)).map_err(in_file)?;
             let patterns = self.templates.iter().cloned();
-            (patterns.fold(night, |night, own| night.template(own.0, own.1)), self.plan.compressor.clone())
+            (
+                patterns.fold(night, |night, own| night.template(own.0, own.1)),
+                self.plan.compressor.clone(),
+            )
         } else {
             self.prepare(recording).map_err(|failure| failure.about(&path))?
         };
         let night = self.inputs.iter().fold(night, |night, (product, id)| night.input(product, id));
-        let night = time.into_iter().fold(night.id(id).label(path.display().to_string()), Night::time);
+        let night =
+            time.into_iter().fold(night.id(id).label(path.display().to_string()), Night::time);
         compressor.compress(&night).map_err(|error| self.first.blame(error))
     }
 
     fn is_like_first(&self, own: &Recording) -> bool {
         let is_like = |first: &Recording| {
-            (&own.time, &own.freq, &own.switch, own.epoch) == (&first.time, &first.freq, &first.switch, first.epoch)
-                && (&own.sigma, &own.weights, &own.flags) == (&first.sigma, &first.weights, &first.flags)
+            (&own.time, &own.freq, &own.switch, own.epoch)
+                == (&first.time, &first.freq, &first.switch, first.epoch)
+                && (&own.sigma, &own.weights, &own.flags)
+                    == (&first.sigma, &first.weights, &first.flags)
                 && (&own.thermistors, own.reordered) == (&first.thermistors, first.reordered)
         };
         !self.processes && self.first.recording.as_ref().is_some_and(is_like)
@@ -188,6 +215,9 @@ impl Nights {
         self.archive.check_model(&settings).map_err(Failure::new)?;
         let model = own.night_model()?;
         let night = own.night(&model)?;
-        Ok((night, Plan::with(&own, model, self.plan.parts.clone(), self.plan.basis.clone())?.compressor))
+        Ok((
+            night,
+            Plan::with(&own, model, self.plan.parts.clone(), self.plan.basis.clone())?.compressor,
+        ))
     }
 }

@@ -26,12 +26,19 @@ impl Experiment {
         let model = self.bare_model()?;
         let (parts, mut truth) = (self.factorization(&model)?, model.init().clone());
         truth.extend(self.twin_values()?);
-        let value = |(name, init): (&String, &Array)| (name.clone(), truth.get(name).unwrap_or(init).clone());
+        let value = |(name, init): (&String, &Array)| {
+            (name.clone(), truth.get(name).unwrap_or(init).clone())
+        };
         let globals = parts.prior().init().iter().map(value).collect();
-        let draws = || parts.draw_nights(&globals, Key::new(self.seed).child(5)).map_err(|error| self.blame(error));
+        let draws = || {
+            parts
+                .draw_nights(&globals, Key::new(self.seed).child(5))
+                .map_err(|error| self.blame(error))
+        };
         let mut moved = truth.clone();
         moved.extend(draws()?.next().unwrap_or_default());
-        let [before, after] = [&truth, &moved].map(|at| model.twin_at(at).map_err(|error| self.locate(error)));
+        let [before, after] =
+            [&truth, &moved].map(|at| model.twin_at(at).map_err(|error| self.locate(error)));
         let (before, after) = (before?, after?);
         let paths = before.parameters().into_keys();
         Ok(Some(Season {
@@ -47,15 +54,24 @@ impl Experiment {
 
 impl Season<'_> {
     /// A row for each of `nights`, which must come in order, also from call to call.
-    pub fn simulate(&mut self, nights: impl Iterator<Item = u32>) -> rheplicant_infer::Result<Array> {
+    pub fn simulate(&mut self, nights: impl Iterator<Item = u32>) -> rheplicant::Result<Array> {
         let Experiment { state, execution, .. } = self.experiment;
         let (mut values, mut count) = (Vec::new(), 0);
         for night in nights {
             let mut at = self.truth.clone();
             at.extend(self.draws.find(|draw| draw.0 == night).unwrap_or_default().1);
-            let drawn = self.model.twin_at(&at)?;
-            let value = |path: &String| Ok((path.clone(), drawn.parameter(path)?.to_tensor(state.device())));
-            let parameters = self.paths.iter().map(value).collect::<rheplicant::Result<IndexMap<_, _>>>()?;
+            let drawn = self.model.twin_at(&at).map_err(|error| {
+                rheplicant::Error::setting(
+                    "a night's nuisances",
+                    format!("refused ({error})"),
+                    "valid",
+                )
+            })?;
+            let value = |path: &String| {
+                Ok((path.clone(), drawn.parameter(path)?.to_tensor(state.device())))
+            };
+            let parameters =
+                self.paths.iter().map(value).collect::<rheplicant::Result<IndexMap<_, _>>>()?;
             let twin = self.instrument.bind(state.device(), &parameters)?;
             let mut simulator = Simulator::with_execution(&twin, state, execution)?;
             values.extend(simulator.run(self.experiment.night_key(night))?.values());
