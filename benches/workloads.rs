@@ -8,9 +8,20 @@
 
 #[path = "workloads/campaign.rs"]
 mod campaign;
+#[path = "workloads/custom.rs"]
+mod custom;
+
+#[path = "workloads/gp.rs"]
+mod gp;
 
 #[path = "workloads/vi.rs"]
 mod vi;
+
+#[path = "workloads/posteriordb.rs"]
+mod posteriordb;
+
+#[path = "workloads/samplers.rs"]
+mod samplers;
 
 #[path = "workloads/sky.rs"]
 mod sky;
@@ -213,11 +224,16 @@ fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) 
     let tour = Tour::new(size, positions)?;
     let (observed, start) = (tour.observe()?, Instant::now());
     let (model, mut posterior) = (tour.model(&observed, waves, true)?, None);
-    let mut times = clock(start, 1, || {
+    let times = clock(start, 1, || {
         posterior = Some(engine.fit(&model, &Key::new(3).into())?);
         Ok(())
     })?;
-    let summary = posterior.ok_or("nothing ran")?.summary();
+    Ok(efficiency(times, &posterior.ok_or("nothing ran")?))
+}
+
+/// `times`, with the effective draws for each second.
+fn efficiency(mut times: Value, posterior: &rheplicant_infer::Posterior) -> Value {
+    let summary = posterior.summary();
     let ess = summary
         .latents
         .values()
@@ -227,7 +243,7 @@ fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) 
     times["min_bulk_ess"] = ess.into();
     times["warm_ess_per_s"] = times["warm_s"].as_f64().map(|seconds| ess / seconds).into();
     times["converged"] = summary.converged().into();
-    Ok(times)
+    times
 }
 
 /// The most memory that the process has held, where the system tells.
@@ -260,6 +276,7 @@ fn main() -> Result<()> {
         "forward_batch" => forward(size, BATCH as u64),
         "gradient_batch" => gradients(size),
         "gradient" => gradient(size),
+        "custom" => custom::time(size),
         "draws" => draws(size),
         "nuts" => sample(size, 4, false, &nuts),
         "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),
@@ -268,7 +285,11 @@ fn main() -> Result<()> {
         "regions" => sky::regions(size),
         "quadrature" | "synthesis" => sky::transform(size, workload == "synthesis"),
         "campaign" => campaign::time(size),
+        "plume" => gp::plume(),
+        "markov" => gp::markov(size[0]),
         "train" => train::step(size),
+        "evidence" | "evidence_jax" => samplers::evidence(),
+        name if posteriordb::NAMES.iter().any(|known| known.0 == name) => samplers::nuts(name),
         _ => Err(usage.into()),
     }?;
     let mut line = json!({ "workload": workload, "size": size, "device": device_name(), "adapter": execution()?.to_string() });

@@ -159,9 +159,7 @@ impl FactorizationBuilder {
         for ((name, latent), column) in self.latents.iter().zip(columns(all.sites())) {
             match self.scopes.iter().find(|scope| scope.0 == *name).map(|scope| &scope.1) {
                 None => {
-                    let args =
-                        latent.prior().iter().flat_map(|prior| prior.args()).collect::<Vec<_>>();
-                    read(name, &args)?;
+                    read(name, &latent.formulas().iter().collect::<Vec<_>>())?;
                     layout.globals.push(column);
                 }
                 Some(Some(transition)) => {
@@ -170,9 +168,9 @@ impl FactorizationBuilder {
                     layout.linked.push(column);
                 }
                 Some(None) => {
-                    let problem = "is integrated out each night, so it needs a normal prior";
-                    let normal = latent.prior().and_then(|prior| prior.as_normal());
-                    let normal = normal.ok_or_else(|| Error::scope(name, problem))?;
+                    let problem =
+                        "is integrated out each night, so it needs a normal prior on each element";
+                    let normal = latent.as_normal().ok_or_else(|| Error::scope(name, problem))?;
                     if read(name, &normal)? {
                         formulas.varies = true;
                         formulas.pooled.push((column.clone(), normal.map(Expr::clone)));

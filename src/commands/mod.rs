@@ -3,6 +3,7 @@
 mod calibrate;
 mod campaign;
 mod check;
+mod compare;
 mod forecast;
 mod inspect;
 mod new;
@@ -19,6 +20,7 @@ use rheplicant::{Execution, device};
 
 pub use campaign::Campaign;
 pub use check::Check;
+pub use compare::Compare;
 pub use forecast::Forecast;
 pub use inspect::Inspect;
 pub use new::New;
@@ -52,7 +54,8 @@ struct Fitting {
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// The engine, in place of the file's: auto, exact, collapsed, nuts, hmc, plan, laplace, vi,
-    /// ensemble or map
+    /// metropolis, adaptive_metropolis, de_mcz, de_mczs, importance, differential_evolution,
+    /// ensemble, nested or map
     #[arg(long, value_name = "NAME")]
     engine: Option<String>,
 }

@@ -5,14 +5,19 @@ mod checks;
 mod describe;
 mod document;
 mod engine;
+mod field_prior;
+mod gp;
 mod grid;
 mod latents;
 mod locate;
+mod nested;
 mod noise;
 mod order;
 mod process;
 mod reflection_file;
 mod rhino;
+mod samplers;
+mod spans;
 mod train;
 mod twin;
 mod values;
@@ -92,6 +97,10 @@ impl Experiment {
         }
         rhino::fill_thermistors(&mut document, recording.as_ref())?;
         let (flags, weights) = request.side_files(state.grid().shape())?;
+        let flags = match document.get("data").and_then(|data| data.get("flags")) {
+            Some(table) if table.entries().is_ok() => Some(spans::flags(table, state.grid())?),
+            _ => flags,
+        };
         let twin = twin::twin(document.require("twin")?, state.grid())?;
         Ok(Self { document, seed, state, twin, recording, flags, weights, execution })
     }
@@ -255,7 +264,11 @@ fn request(section: &Item) -> Result<Request> {
     let columns = Role::ALL.into_iter().map(column).collect::<Result<_>>()?;
     Ok(Request {
         columns,
-        flags: section.optional("flags", Item::file)?,
+        flags: section
+            .get("flags")
+            .filter(|flags| flags.entries().is_err())
+            .map(Item::file)
+            .transpose()?,
         weights: section.optional("weights", Item::file)?,
         rhino: section.optional("rhino", rhino::request)?,
     })

@@ -119,7 +119,7 @@ fn the_example_recovers_the_globals_and_singles_out_a_bad_night() {
 #[test]
 fn one_night_has_the_posterior_and_evidence_of_a_run() {
     let sandbox = Sandbox::new();
-    sandbox.variant(&[("noise = { sigma", "flagging = { model = \"threshold\", threshold = \"5800 K\" }\naveraging = { time = \"40 s\", channels = 2 }\nnoise = { sigma")], "");
+    sandbox.variant(&[("noise = { sigma", "flagging = { model = \"threshold\", above = \"5800 K\" }\naveraging = { time = \"40 s\", channels = 2 }\nnoise = { sigma")], "");
     for (file, format, name) in [("campaign.toml", "npy", "npy"), ("own.toml", "rhino", "hdf5")] {
         sandbox.line(&format!("simulate {file} --format {format} --out {name}"), 0);
         let data = format!("{name}/waterfall.{name}");
@@ -301,9 +301,9 @@ fn a_night_that_saturates_the_digitiser_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.line("simulate tour.toml --count 2 --out n", 0);
     sandbox.line("campaign add a.h5 tour.toml --data n", 0);
-    sandbox.line("simulate tour.toml --set twin.adc.n_bits=10 --out loud", 0);
+    sandbox.line("simulate tour.toml --set twin.adc.n_bits=9 --out loud", 0);
     sandbox.refuses_line(
-        "campaign add b.h5 tour.toml --set twin.adc.n_bits=10 --data loud",
+        "campaign add b.h5 tour.toml --set twin.adc.n_bits=9 --data loud",
         &["saturates", "flag"],
     );
 }

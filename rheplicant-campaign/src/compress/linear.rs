@@ -30,6 +30,8 @@ struct Clamps {
     sites: Vec<Site>,
     with: Function,
     without: Function,
+    /// The two values at which each cell saturates, or NaN where that is not known.
+    rails: Vec<Vec<f64>>,
 }
 
 /// The latents of `parts` that are `known`, in the order of compression.
@@ -51,11 +53,9 @@ impl Linear {
         let without = with.unclamped(&all);
         let offset = without.runner().evaluate(&[&vec![0.0; width(&columns)]])?.swap_remove(0);
         // Op by op there is no telling, and no way around a clamp.
-        let clamps = (with.linearity(0, &all) == Some(Linearity::Clamped)).then(|| Clamps {
-            sites: model.sites().to_vec(),
-            with,
-            without,
-        });
+        let clamps = (with.linearity(0, &all) == Some(Linearity::Clamped))
+            .then(|| Clamps::new(model.sites(), with, without))
+            .transpose()?;
         let cells = offset.values().len();
         Ok(Self {
             columns,
@@ -136,18 +136,38 @@ fn widened(form: Form, columns: Vec<Column>) -> Form {
 }
 
 impl Clamps {
-    /// The campaign's answer is not known yet, so the night's own best fit stands for it.
+    fn new(sites: &[Site], with: Function, without: Function) -> Result<Self> {
+        let rail = |far: f64| {
+            let point = vec![far; width(&columns(sites))];
+            let [held, free] = [&with, &without].map(|own| own.runner().evaluate(&[&point]));
+            let (held, free) = (held?, free?);
+            let cells = held[0].values().iter().zip(free[0].values());
+            Ok(cells
+                .map(|(&held, free)| if held.abs() < 1e-3 * free.abs() { held } else { f64::NAN })
+                .collect())
+        };
+        let rails = [-1e20, 1e20].into_iter().map(rail).collect::<Result<_>>()?;
+        Ok(Self { sites: sites.to_vec(), with, without, rails })
+    }
+
+    /// The campaign's answer is not known yet, so the night's own best fit stands for it. That can
+    /// stop just short of a rail, so data that lie on one are refused too.
     fn check(&self, night: &Night, measured: &Measured, own: &[Site], best: &[f64]) -> Result<()> {
         let of = |site: &Site| own.iter().find(|own| own.name == site.name);
         let point: Vec<_> =
             self.sites.iter().filter_map(of).map(|own| &best[own.range.clone()]).collect();
         let [with, without] = [&self.with, &self.without].map(|own| own.runner().evaluate(&point));
         let (with, without, weights) = (with?, without?, measured.weights());
-        let gaps = with[0].values().iter().zip(without[0].values()).map(|(a, b)| (a - b).abs());
-        match gaps.zip(weights.values()).position(|(gap, weight)| gap * weight > UNSATURATED) {
+        let saturates = |cell: &usize| {
+            let (weight, datum) = (weights.values()[*cell], measured.data().values()[*cell]);
+            let cut = (with[0].values()[*cell] - without[0].values()[*cell]).abs();
+            let is_on = |rail: &Vec<f64>| (datum - rail[*cell]).abs() * weight < UNSATURATED;
+            weight > 0.0 && (cut * weight > UNSATURATED || self.rails.iter().any(is_on))
+        };
+        match (0..weights.values().len()).find(saturates) {
             Some(cell) => Err(night.refuse(format!(
-                "its best fit saturates at sample {}, channel {}, where the twin is no longer \
-                 linear; flag the saturated samples",
+                "it saturates at sample {}, channel {}, where the twin is no longer linear; flag \
+                 the saturated samples",
                 cell / weights.shape()[1],
                 cell % weights.shape()[1]
             ))),

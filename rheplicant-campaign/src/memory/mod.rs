@@ -242,10 +242,7 @@ impl Memory {
         for ((name, latent), column) in
             self.parts.0.globals.iter().zip(&self.parts.layout().globals)
         {
-            let normal = latent
-                .prior()
-                .and_then(|prior| prior.as_normal())
-                .ok_or_else(|| not_normal(name))?;
+            let normal = latent.as_normal().ok_or_else(|| not_normal(name))?;
             let prior = nuisance(column.clone(), normal, self.parts.grid())?;
             form = form.with_prior(name, &prior.mean, &prior.sd)?;
         }

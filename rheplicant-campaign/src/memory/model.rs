@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 
 use burn::module::Module;
 use indexmap::IndexMap;
-use rheplicant::{Array, Field, Grid, Operator, Parameter, State};
+use rheplicant::{Array, Expr, Field, Grid, Operator, Parameter, State, var};
 use rheplicant_infer::{Latent, Model, ModelBuilder, NoiseModel, Site};
 
 use crate::{Basis, Factorization, Form, Result};
@@ -14,6 +14,8 @@ use crate::{Basis, Factorization, Form, Result};
 #[derive(Module, Debug)]
 struct Rows {
     rows: Parameter,
+    /// It has no effect.
+    used: Parameter,
 }
 
 impl Operator for Rows {
@@ -39,7 +41,7 @@ fn builder(
             .find(|name| latents.iter().all(|latent| latent.0 != *name))
             .expect("names do not run out")
     };
-    let twin = Rows { rows: Array::full([1, targets.len()], 0.0).into() };
+    let twin = Rows { rows: Array::full([1, targets.len()], 0.0).into(), used: 0.0.into() };
     // The targets are not data, so the likelihood's normalisation of them is taken back.
     let constant = constant + 0.5 * targets.len() as f64 * TAU.ln();
     let builder = Model::builder(twin, &State::new(grid))
@@ -91,6 +93,10 @@ pub(super) fn posterior_model(
     if informed.is_empty() {
         return Ok(builder.build()?);
     }
+    // A model refuses a latent that moves nothing at the start, as the centre of a trough of no
+    // depth does, unless a formula reads it.
+    let sum = |total, name: &String| total + Expr::call("sum", [var(name)]);
+    let builder = builder.bind("used", informed.iter().fold(Expr::from(0.0), sum));
     let names = informed.clone();
     let predict = move |values: &[Field]| {
         let values: IndexMap<_, _> = names.iter().map(String::as_str).zip(values).collect();

@@ -13,11 +13,50 @@ use crate::chain::{Law, Scratch};
 use crate::{Basis, Factorization, Function, Runner};
 
 impl Memory {
-    fn engine_view(&self) -> Result<&Built> {
-        self.built().map_err(|error| match error {
+    fn filtered<'a>(&'a self, prior: &'a dyn Target) -> Result<Box<dyn Evaluator + 'a>> {
+        let built = self.built().map_err(|error| match error {
             crate::Error::Model(error) => error,
             other => Error::Processing(other.to_string()),
-        })
+        })?;
+        let Some([values, pullback]) = &built.inputs else { return built.model.evaluator() };
+        let count = values.outputs()[0][1];
+        Ok(Box::new(Filtered {
+            built,
+            parents: &self.parts.0.parents,
+            prior: prior.evaluator()?,
+            frozen: built.model.evaluator()?,
+            runners: [values.runner(), pullback.runner()],
+            law: built.law.clone(),
+            values: vec![0.0; count],
+            by_values: vec![0.0; count],
+            by_point: vec![0.0; self.dim()],
+            scratch: Scratch::default(),
+        }))
+    }
+}
+
+/// A memory, and its prior as a density of the physical values.
+struct Physical<'a>(&'a Memory, Box<dyn Target + 'a>);
+
+impl Target for Physical<'_> {
+    fn sites(&self) -> &[Site] {
+        self.0.sites()
+    }
+
+    fn evaluator(&self) -> Result<Box<dyn Evaluator + '_>> {
+        self.0.filtered(&*self.1)
+    }
+
+    fn start(&self) -> Vec<f64> {
+        self.0.start()
+    }
+
+    fn draw_prior(&self, stream: &mut Stream) -> Vec<f64> {
+        self.0.draw_prior(stream)
+    }
+
+    fn cost(&self) -> usize {
+        self.0.cost()
     }
 }
 
@@ -27,21 +66,21 @@ impl Target for Memory {
     }
 
     fn evaluator(&self) -> Result<Box<dyn Evaluator + '_>> {
-        let built = self.engine_view()?;
-        let Some([values, pullback]) = &built.inputs else { return built.model.evaluator() };
-        let count = values.outputs()[0][1];
-        Ok(Box::new(Filtered {
-            built,
-            parents: &self.parts.0.parents,
-            prior: self.parts.prior().evaluator()?,
-            frozen: built.model.evaluator()?,
-            runners: [values.runner(), pullback.runner()],
-            law: built.law.clone(),
-            values: vec![0.0; count],
-            by_values: vec![0.0; count],
-            by_point: vec![0.0; self.dim()],
-            scratch: Scratch::default(),
-        }))
+        match self.model() {
+            Some(model) => model.evaluator(),
+            None => self.filtered(self.parts.prior()),
+        }
+    }
+
+    fn without_jacobian(&self) -> Option<Box<dyn Target + '_>> {
+        match self.model() {
+            Some(model) => model.without_jacobian(),
+            None => Some(Box::new(Physical(self, self.parts.prior().without_jacobian()?))),
+        }
+    }
+
+    fn redraw(&self, point: &mut [f64], stream: &mut Stream) {
+        self.parts.prior().redraw(point, stream);
     }
 
     fn model(&self) -> Option<&Model> {
@@ -152,7 +191,8 @@ impl Evaluator for Filtered<'_> {
     }
 
     fn log_likelihood(&mut self, point: &[f64]) -> Result<f64> {
-        self.filter(point, false)
+        // A prior that is a penalty counts as likelihood.
+        Ok(self.prior.log_likelihood(point)? + self.filter(point, false)?)
     }
 
     /// The rows say nothing of the law's own globals, so their curvature comes from differences.

@@ -2,10 +2,12 @@
 
 mod block;
 mod cg;
+mod coloured;
 mod conditional;
 mod design;
 mod factor;
 mod gls;
+mod hierarchy;
 mod jacobian;
 mod null_space;
 mod operator;
@@ -15,11 +17,13 @@ mod triangle;
 
 pub use block::{Gaussian, LinearBlock};
 pub use cg::Cg;
+pub(crate) use coloured::Coloured;
 pub(crate) use conditional::Conditional;
 pub use design::Design;
 pub(crate) use design::{Column, dense_root};
 pub use factor::Factor;
 pub use gls::{Gls, Reweighted};
+pub(crate) use hierarchy::{Hierarchy, HierarchyWorker};
 pub(crate) use jacobian::Jacobian;
 pub(crate) use null_space::{Direction, NullSpace};
 pub use operator::LinearOperator;

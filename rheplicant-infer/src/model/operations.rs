@@ -9,7 +9,7 @@ use super::{Model, ModelBuilder};
 use crate::error::require;
 use crate::latent::dimension;
 use crate::noise::Level;
-use crate::prior::{Distribution, Family};
+use crate::prior::Family;
 use crate::rows::{join, split};
 use crate::{Error, Function, Latent, Posterior, Prior, Result, Site, Values};
 
@@ -36,14 +36,8 @@ impl Model {
         let (index, value) = self.constant(name, value.into())?;
         self.to_standard(&Values::from([(name.into(), value.clone())]))?;
         let prior = self.movable_prior(index)?;
-        let (family, seen) = (prior.family, value.clone());
-        let declared = self.declarations().replace(index, None, value.into())?;
-        let declared = declared.factor_of(name, prior.args().to_vec(), move |args| {
-            let (prior, seen) = (Distribution::new(family, args), Field::from(seen.clone()));
-            // Where moving bounds leave the value outside, this is NaN, which rejects the point.
-            Ok(prior.density(&seen) + prior.standard(&seen).sum() * 0.0)
-        });
-        declared.build()
+        let declared = self.declarations().replace(index, None, value.clone().into())?;
+        declared.measure(name, value, prior.clone()).build()
     }
 
     /// The model with one more [factor](ModelBuilder::factor).
@@ -64,19 +58,19 @@ impl Model {
     pub fn non_centre(&self, name: &str) -> Result<Self> {
         let (index, white) = (self.joint.space.index(name)?, format!("{name}_white"));
         let (prior, site) = (self.movable_prior(index)?, &self.sites()[index]);
-        let [mean, sd] = match (prior.family, prior.args()) {
-            (Family::Normal | Family::LogNormal, [mean, sd]) => [mean, sd].map(Expr::clone),
-            (other, _) => {
+        let [mean, sd] = match (prior.family(), prior.args()) {
+            (Some(Family::Normal | Family::LogNormal), [mean, sd]) => [mean, sd].map(Expr::clone),
+            _ => {
                 return Err(refusal(
                     name,
                     "its prior",
-                    format!("{other:?}"),
+                    prior.name().into(),
                     "normal or log-normal to be non-centred",
                 ));
             }
         };
         let value = mean + sd * var(&white);
-        let value = if prior.family == Family::Normal { value } else { value.exp() };
+        let value = if prior.is_gaussian() { value } else { value.exp() };
         let start = site.array(&self.to_standard(&Values::new())?);
         let mut latent = Latent::new(Prior::normal(0.0, 1.0)).init(start);
         latent.regularised = self.joint.space.regularised[index];
@@ -101,13 +95,8 @@ impl Model {
             sites.insert(name.clone(), Traced { value, log_density });
             Ok(())
         };
-        for ((name, value), prior) in space.fields(&point).into_iter().zip(&space.priors) {
-            let given = prior.as_ref().map(|prior| prior.given(&earlier, space.state.grid()));
-            add(
-                &name,
-                &value,
-                given.transpose()?.map_or(0.0.into(), |prior| prior.density(&value)),
-            )?;
+        for (index, (name, value)) in space.fields(&point).into_iter().enumerate() {
+            add(&name, &value, space.own_log_prior(index, &value, &earlier)?)?;
             earlier.insert(name, value);
         }
         for (terms, counts) in [(&space.factors, true), (&space.records, false)] {
@@ -193,6 +182,15 @@ impl Model {
     /// A latent's prior, if its arguments mean the same in a formula that sees all latents.
     fn movable_prior(&self, index: usize) -> Result<&Prior> {
         let name = &self.sites()[index].name;
+        if self.joint.space.wholes[index].is_some() {
+            let found = "on the whole field".into();
+            return Err(refusal(
+                name,
+                "its prior",
+                found,
+                "on each element for this; or use `fix`",
+            ));
+        }
         let prior = self.joint.space.priors[index].as_ref();
         let prior = prior
             .ok_or_else(|| refusal(name, "its prior", "missing".into(), "given; or use `fix`"))?;
@@ -228,10 +226,9 @@ impl ModelBuilder {
         let rewrite =
             |formula: &Expr| formula.substitute(&|used| (used == name).then(|| value.clone()));
         for (_, latent) in &mut self.latents[index + 1..] {
-            let Some(prior) = &mut latent.prior else { continue };
             // It had a parent, and its prior is still meant to constrain it.
-            latent.regularised |= prior.args().iter().any(|arg| arg.names().contains(&&*name));
-            *prior = prior.map(rewrite);
+            latent.regularised |= latent.args().iter().any(|arg| arg.names().contains(&&*name));
+            latent.rewrite_args(rewrite);
         }
         self.latents.splice(index..=index, heir);
         let terms = self.bindings.iter_mut().chain(&mut self.factors).chain(&mut self.records);

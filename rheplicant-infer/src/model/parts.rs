@@ -33,9 +33,14 @@ impl Model {
 }
 
 impl Latent {
-    /// The prior.
-    pub fn prior(&self) -> Option<&Prior> {
-        self.prior.as_ref()
+    /// The arguments of its prior.
+    pub fn formulas(&self) -> &[Expr] {
+        self.args()
+    }
+
+    /// The mean and the standard deviation, if its elements are independent and normal.
+    pub fn as_normal(&self) -> Option<[&Expr; 2]> {
+        self.prior.as_ref().filter(|_| self.whole.is_none())?.as_normal()
     }
 }
 
@@ -43,7 +48,7 @@ impl Prior {
     /// The mean and the standard deviation, if this is a plain normal distribution.
     pub fn as_normal(&self) -> Option<[&Expr; 2]> {
         match self.args() {
-            [mean, sd] if self.family == Family::Normal => Some([mean, sd]),
+            [mean, sd] if self.family() == Some(Family::Normal) => Some([mean, sd]),
             _ => None,
         }
     }
