@@ -16,7 +16,7 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 11] = examples!(
+const EXAMPLES: [(&str, &str); 12] = examples!(
     "tour",
     "foreground",
     "joint",
@@ -24,6 +24,7 @@ const EXAMPLES: [(&str, &str); 11] = examples!(
     "edges",
     "night",
     "campaign",
+    "drift_scan",
     "smooth_receiver",
     "edges_calibration",
     "surrogate",

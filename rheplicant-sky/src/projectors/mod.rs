@@ -13,6 +13,7 @@ use burn::tensor::Tensor;
 use rheplicant::{Error, Result, State};
 
 pub use coords::{LST, POINTING, SELFROT, sidereal_times};
+pub(crate) use coords::{pointings, require_latitude};
 pub use drift::DriftScan;
 pub use general::GeneralPointing;
 pub use matrix::MatrixProjector;
