@@ -119,7 +119,7 @@ fn the_example_recovers_the_globals_and_singles_out_a_bad_night() {
 #[test]
 fn one_night_has_the_posterior_and_evidence_of_a_run() {
     let sandbox = Sandbox::new();
-    sandbox.variant(&[("noise = { sigma", "flagging = { model = \"threshold\", above = \"5800 K\" }\naveraging = { time = \"40 s\", channels = 2 }\nnoise = { sigma")], "");
+    sandbox.variant(&[("noise = { sigma", "flagging = { model = \"threshold\", above = 5800 }\naveraging = { time = \"40 s\", channels = 2 }\nnoise = { sigma")], "");
     for (file, format, name) in [("campaign.toml", "npy", "npy"), ("own.toml", "rhino", "hdf5")] {
         sandbox.line(&format!("simulate {file} --format {format} --out {name}"), 0);
         let data = format!("{name}/waterfall.{name}");
