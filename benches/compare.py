@@ -27,6 +27,7 @@ SIZES: dict[str, Sequence[tuple[int, ...]]] = {
     "custom": [(12, 2), (64, 8)],
     **{name: [()] for name in ("evidence", "evidence_jax", *POSTERIORS)},
     "train": GRIDS,
+    "campaign": [(64, 8), (300, 70), (1024, 256), (4096, 1024)],
     "drift": [(16, 4)],
     "quadrature": [(64, 64), (128, 64)],
     "synthesis": [(64, 64), (128, 64)],
@@ -47,6 +48,7 @@ PEERS = {
     "evidence_jax": ["time_nested.py", "blackjax"],
     **{name: ["time_nuts_rs.py", name] for name in POSTERIORS},
     "train": ["time_training.py"],
+    "campaign": ["time_campaign.py"],
     "vi": ["time_vi.py", "vi"],
     "vi_full": ["time_vi.py", "vi_full"],
 }

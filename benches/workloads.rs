@@ -6,6 +6,8 @@
 //! with all tracing and compiling; `warm_s` is the median after it; `peak_mib` is the most memory
 //! that the process held. `RHEPLICANT_DEVICE=gpu` selects the GPU, and needs `--features wgpu`.
 
+#[path = "workloads/campaign.rs"]
+mod campaign;
 #[path = "workloads/custom.rs"]
 mod custom;
 
@@ -282,6 +284,7 @@ fn main() -> Result<()> {
         "drift" => sky::drift(size),
         "regions" => sky::regions(size),
         "quadrature" | "synthesis" => sky::transform(size, workload == "synthesis"),
+        "campaign" => campaign::time(size),
         "plume" => gp::plume(),
         "markov" => gp::markov(size[0]),
         "train" => train::step(size),

@@ -22,6 +22,7 @@ pages! {
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",
     calibration: "../docs/calibration.md",
+    campaigns: "../docs/campaigns.md",
     results: "../docs/results.md",
     sky: "../docs/sky.md",
     sky_files: "../docs/maps-and-beams.md",

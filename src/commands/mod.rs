@@ -1,6 +1,7 @@
 //! The subcommands, and the options they share.
 
 mod calibrate;
+mod campaign;
 mod check;
 mod compare;
 mod forecast;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use rheplicant::{Execution, device};
 
+pub use campaign::Campaign;
 pub use check::Check;
 pub use compare::Compare;
 pub use forecast::Forecast;

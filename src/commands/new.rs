@@ -16,13 +16,14 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 11] = examples!(
+const EXAMPLES: [(&str, &str); 12] = examples!(
     "tour",
     "foreground",
     "joint",
     "degenerate",
     "edges",
     "night",
+    "campaign",
     "drift_scan",
     "smooth_receiver",
     "edges_calibration",
@@ -74,6 +75,7 @@ impl New {
             }
         })?;
         let next = if text.contains("\n[train]") { "train" } else { "run" };
+        let next = if text.contains("\n[campaign]") { "simulate --count 100" } else { next };
         say(format_args!(
             "Wrote {0} from the example `{name}`. Next: rheplicant {next} {0}",
             path.display()

@@ -12,6 +12,7 @@ mod linearity;
 mod measured;
 mod operations;
 mod owned;
+mod parts;
 mod priors;
 mod processing;
 mod space;
