@@ -9,7 +9,7 @@ use burn_pack::{Bytes, Reader, Writer};
 use rheplicant::{AnyOperator, Key, Operator};
 use serde::{Deserialize, Serialize};
 
-use crate::{Architecture, Emulator, Error, Mlp, Result, Surrogate, Wiring, emulator, npe};
+use crate::{Architecture, Emulator, Error, Mlp, Result, Surrogate, Wiring, emulator, npe, score};
 
 const FORMAT_VERSION: u64 = 1;
 /// The entry of the record's metadata that holds the header, as JSON.
@@ -26,6 +26,7 @@ pub(crate) enum Contents {
     Surrogate(Wiring),
     Emulator(emulator::Domain),
     Posterior(npe::Domain),
+    Score(score::Domain),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,6 +91,7 @@ fn parse(bytes: Bytes) -> Result<(Contents, Mlp), Reason> {
         Contents::Surrogate(wiring) => [wiring.inputs.len(), 1],
         Contents::Emulator(domain) => domain.sizes()?,
         Contents::Posterior(domain) => domain.sizes()?,
+        Contents::Score(domain) => domain.sizes()?,
     };
     let record = ModuleRecord::from_bytes(bytes)?.cast_to_module_dtype();
     let network = architecture.init(inputs, outputs, Key::new(0))?.try_load_record(record);
@@ -106,6 +108,7 @@ pub fn load_operator(path: impl AsRef<Path>) -> Result<AnyOperator> {
     load(path.as_ref(), |contents, network| match contents {
         Contents::Surrogate(wiring) => Ok(Surrogate::wrap(network, Mlp::forward, wiring)?.erase()),
         Contents::Emulator(domain) => Ok(Emulator::new(domain, network).erase()),
+        Contents::Score(_) => Err("they are a score prior's, and not a stage's".into()),
         Contents::Posterior(_) => Err("they are a neural posterior's, and not a stage's".into()),
     })
 }

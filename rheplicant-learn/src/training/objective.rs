@@ -32,7 +32,19 @@ impl Objective {
         execution: &Execution,
         key: Key,
     ) -> Result<Self> {
-        let [rows, held] = training.split((0..tables[0].shape()[0]).collect(), key)?;
+        let split = training.split((0..tables[0].shape()[0]).collect(), key)?;
+        Self::of_rows(network, tables, loss, training, execution, split)
+    }
+
+    /// The same, given the rows to train on and those to hold out.
+    pub fn of_rows(
+        network: &Mlp,
+        tables: [Array; 2],
+        loss: impl Fn(Tensor<2>, Tensor<2>) -> Tensor<2> + Clone + Send + Sync + 'static,
+        training: &Training,
+        execution: &Execution,
+        [rows, held]: [Vec<usize>; 2],
+    ) -> Result<Self> {
         let weights = network.weights()?;
         let most = most_rows(weights.iter().map(Array::shape));
         let over = |rows: &[usize]| -> Result<Function> {
