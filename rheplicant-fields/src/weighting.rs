@@ -62,12 +62,12 @@ impl Weighting {
     /// it has, and covers 30 powers of ten either way.
     pub fn calibrate(self, model: &Model, name: &str) -> Result<Calibrated> {
         let mut search = Search::new(self, model, name)?;
-        let weight = search.solve()?.exp();
+        let bracket = search.bracket()?; let weight = search.close_in(bracket)?.exp();
         let rule = match self {
             Self::Discrepancy(c) => format!("leaves residuals of {c} times the noise"),
             Self::Evidence => "has the greatest evidence".into(),
         };
-        let note = format!("The weight of its prior is {weight:.5e}, which {rule}.");
+        let note = format!("its weight is {weight:.5e}, which {rule}.");
         Ok(Calibrated { model: search.model_at(weight.ln(), Some(note))?, weight })
     }
 
@@ -76,15 +76,17 @@ impl Weighting {
     pub fn review(self, model: &Model, name: &str) -> Result<Model> {
         let Ok(mut search) = Search::new(self, model, name) else { return Ok(model.clone()) };
         let own = search.declared.weight;
-        match search.solve().map(f64::exp) {
-            Ok(weight) if (weight / own).log10().abs() > 2.0 => {
+        let is_far = |ends: &[(f64, f64); 2]| (ends[1].0 - own.ln()).abs() > 2.5 * LN_10;
+let far = search.bracket().ok().filter(is_far);
+match far.and_then(|ends| search.close_in(ends).ok()).map(f64::exp) {
+            Some(weight) => {
                 let note = format!(
-                    "The weight of its prior is {own:.3e}, but the data suggest {weight:.3e}. Check \
+                    "its weight is {own:.3e}, but the data suggest {weight:.3e}. Check \
                      it, or leave it out to have it calibrated."
                 );
                 search.model_at(own.ln(), Some(note))
             }
-            _ => Ok(model.clone()),
+            None => Ok(model.clone()),
         }
     }
 }
@@ -137,7 +139,13 @@ impl<'a> Search<'a> {
     }
 
     /// The logarithm of the weight.
-    fn solve(&mut self) -> Result<f64> {
+    fn close_in(&mut self, ends: [(f64, f64); 2]) -> Result<f64> {
+        let exact = self.model.conjugate_latents()?.len() == self.model.sites().len();
+        root(|at| self.excess(at), ends, if exact { 1e-8 } else { 1e-3 })
+    }
+
+    /// The logarithms of two weights on either side of the answer, with their excesses.
+    fn bracket(&mut self) -> Result<[(f64, f64); 2]> {
         let start = self.declared.weight.ln();
         let (mut last, mut has_settled) = ((start, self.excess(start)?), false);
         let direction = if last.1 > 0.0 { -LN_10 } else { LN_10 };
@@ -150,9 +158,7 @@ impl<'a> Search<'a> {
             };
             // Out there the evidence is flat, and its slope is rounding.
             let is_noise = self.rule == Weighting::Evidence && next.1.abs() < 1e-9;
-            if (next.1 > 0.0) != (last.1 > 0.0) && !is_noise {
-                let exact = self.model.conjugate_latents()?.len() == self.model.sites().len();
-                return root(|at| self.excess(at), [last, next], if exact { 1e-8 } else { 1e-3 });
+            if (next.1 > 0.0) != (last.1 > 0.0) && !is_noise { return Ok([last, next]);
             }
             has_settled = (next.1 - last.1).abs() < 0.1 * next.1.abs();
             last = if is_noise { last } else { next };
