@@ -18,6 +18,7 @@ mod formulas;
 mod gpu;
 mod hmc;
 mod kalman;
+mod host;
 mod learning;
 mod learning_command;
 mod learning_posterior;
