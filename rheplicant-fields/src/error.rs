@@ -57,7 +57,9 @@ impl Error {
     pub(crate) fn in_model(self) -> rheplicant::Error {
         match self {
             Self::Model(rheplicant_infer::Error::Twin(error)) => error,
-            other => rheplicant::Error::setting("the prior", "unusable", format!("usable: {other}")),
+            other => {
+                rheplicant::Error::setting("the prior", "unusable", format!("usable: {other}"))
+            }
         }
     }
 }

@@ -36,9 +36,7 @@ pub use component::Component;
 pub use direct::measured;
 pub use error::{Error, Result};
 pub use geometry::Geometry;
-pub use inla::{
-    Hyperprior, Inla, InlaFit, Integration, LatentGaussian, Marginals, Observations, Strategy,
-};
+pub use inla::{Inla, InlaFit, Integration, LatentGaussian, Marginals, Observations, Strategy};
 pub use pc::Pc;
 pub use penalty::Penalty;
 pub use score::Score;

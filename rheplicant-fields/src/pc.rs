@@ -107,13 +107,6 @@ impl Pc {
         Ok(-self.penalty(&Field::scalar(value), &[])?.to_array()?.at(0, 0))
     }
 
-    /// The value at a standard coordinate, and the log density of that coordinate.
-    pub(crate) fn at(&self, u: f64) -> Result<[f64; 2]> {
-        let u = Field::scalar(u);
-        let value = self.colour(&u, &[])?.to_array()?.at(0, 0);
-        Ok([value, self.log_density(value)? + self.log_det(&u, &[])?.to_array()?.at(0, 0)])
-    }
-
     fn support(&self) -> Support {
         match self.kind {
             Kind::Sd => Positive(-self.rate.ln()),

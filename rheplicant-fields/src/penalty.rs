@@ -14,8 +14,14 @@ use crate::{Component, Geometry, Result, Sparse};
 enum Kind {
     Quadratic(Box<Component>),
     /// The weighted sum of the rounded sizes of `terms x`, each of which takes so many differences.
-    Absolute { terms: Arc<Sparse>, weights: Array, differences: i32 },
-    Entropy { level: f64 },
+    Absolute {
+        terms: Arc<Sparse>,
+        weights: Array,
+        differences: i32,
+    },
+    Entropy {
+        level: f64,
+    },
 }
 
 /// How unlikely a field is. With a [weight](Self::weighted) it is the prior of a latent.

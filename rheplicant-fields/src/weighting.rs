@@ -62,7 +62,8 @@ impl Weighting {
     /// it has, and covers 30 powers of ten either way.
     pub fn calibrate(self, model: &Model, name: &str) -> Result<Calibrated> {
         let mut search = Search::new(self, model, name)?;
-        let bracket = search.bracket()?; let weight = search.close_in(bracket)?.exp();
+        let bracket = search.bracket()?;
+        let weight = search.close_in(bracket)?.exp();
         let rule = match self {
             Self::Discrepancy(c) => format!("leaves residuals of {c} times the noise"),
             Self::Evidence => "has the greatest evidence".into(),
@@ -77,8 +78,8 @@ impl Weighting {
         let Ok(mut search) = Search::new(self, model, name) else { return Ok(model.clone()) };
         let own = search.declared.weight;
         let is_far = |ends: &[(f64, f64); 2]| (ends[1].0 - own.ln()).abs() > 2.5 * LN_10;
-let far = search.bracket().ok().filter(is_far);
-match far.and_then(|ends| search.close_in(ends).ok()).map(f64::exp) {
+        let far = search.bracket().ok().filter(is_far);
+        match far.and_then(|ends| search.close_in(ends).ok()).map(f64::exp) {
             Some(weight) => {
                 let note = format!(
                     "its weight is {own:.3e}, but the data suggest {weight:.3e}. Check \
@@ -100,7 +101,8 @@ impl<'a> Search<'a> {
         };
         if let Weighting::Discrepancy(wanted) = rule {
             rheplicant::Error::require_positive("the discrepancy", wanted)?;
-            let expected = "known, for the residuals to choose a weight; or give the weight yourself";
+            let expected =
+                "known, for the residuals to choose a weight; or give the weight yourself";
             require(!model.infers_noise(), "the noise level", "inferred", expected)?;
             require(model.n_data() > 0, "the number of data", 0, "at least 1")?;
         }
@@ -116,7 +118,9 @@ impl<'a> Search<'a> {
     /// Positive where the weight is too great.
     fn excess(&mut self, log_weight: f64) -> Result<f64> {
         let Weighting::Discrepancy(wanted) = self.rule else {
-            return Ok(self.log_evidence(log_weight - STEP)? - self.log_evidence(log_weight + STEP)?);
+            return Ok(
+                self.log_evidence(log_weight - STEP)? - self.log_evidence(log_weight + STEP)?
+            );
         };
         let model = self.model_at(log_weight, None)?;
         self.peak = if model.conjugate_latents()?.len() == model.sites().len() {
@@ -158,7 +162,8 @@ impl<'a> Search<'a> {
             };
             // Out there the evidence is flat, and its slope is rounding.
             let is_noise = self.rule == Weighting::Evidence && next.1.abs() < 1e-9;
-            if (next.1 > 0.0) != (last.1 > 0.0) && !is_noise { return Ok([last, next]);
+            if (next.1 > 0.0) != (last.1 > 0.0) && !is_noise {
+                return Ok([last, next]);
             }
             has_settled = (next.1 - last.1).abs() < 0.1 * next.1.abs();
             last = if is_noise { last } else { next };

@@ -240,8 +240,8 @@ pub(crate) fn sorted(values: &[f64]) -> Vec<f64> {
     sorted
 }
 
-/// A linearly interpolated quantile of sorted values.
-pub(crate) fn quantile(sorted: &[f64], level: f64) -> f64 {
+/// A linearly interpolated quantile of one or more sorted values, for a `level` from 0 to 1.
+pub fn quantile(sorted: &[f64], level: f64) -> f64 {
     let position = level * (sorted.len() - 1) as f64;
     let (below, above) = (sorted[position.floor() as usize], sorted[position.ceil() as usize]);
     below + (above - below) * position.fract()

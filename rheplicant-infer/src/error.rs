@@ -60,6 +60,13 @@ pub enum Error {
         "a factor depends on latent `{0}`, and this method cannot take that in; sample by NUTS"
     )]
     Factored(String),
+    #[error(
+        "the prior of `{0}` has only a score, and this method needs its value; use the engine \
+         `annealed_hmc`, `langevin` or `map`"
+    )]
+    NoValue(String),
+    #[error("{0}")]
+    Engine(String),
     #[error("the noise depends on {0}, so there is no exact linear solve; sample by NUTS")]
     VaryingNoise(String),
     #[error(

@@ -47,6 +47,23 @@ pub trait FieldPrior: Any + Debug + Send + Sync {
         Ok(Field::scalar(0.0))
     }
 
+    /// Whether the density integrates to 1. If not, there is no evidence, and [`Auto`](crate::Auto)
+    /// anneals.
+    fn is_normalised(&self) -> bool {
+        !self.is_penalty()
+    }
+
+    /// Whether the density has a value. A penalty without one gives its [`score`](Self::score).
+    fn has_value(&self) -> bool {
+        true
+    }
+
+    /// The gradient of the log density of the standard coordinates, once white noise of sd `blur` has
+    /// been added to them.
+    fn score(&self, standard: &Field, _blur: &Field) -> Result<Field> {
+        Ok(-standard)
+    }
+
     /// Refuses hyperparameters that make no prior, or says what a reader should know of them. It
     /// runs on the host, and may read their values.
     fn check(&self, _args: &[Field]) -> Result<Vec<String>> {
@@ -120,6 +137,11 @@ impl Given<'_> {
 
     /// The log density of the field.
     pub fn density(&self, field: &Field) -> Result<Field> {
+        if !self.prior.has_value() {
+            let expected =
+                "one with a value; or use the engine `annealed_hmc`, `langevin` or `map`";
+            return Err(rheplicant::Error::setting("the prior", "only a score", expected));
+        }
         if self.prior.is_penalty() {
             return Ok(-self.prior.penalty(field, &self.args)?.sum());
         }

@@ -28,6 +28,7 @@
 //! ```
 
 mod analysis;
+mod annealed;
 mod correlation;
 pub mod diagnostics;
 mod driver;
@@ -53,6 +54,7 @@ mod variational;
 mod whitening;
 
 pub use analysis::{Covariance, Identifiability, Information, Pairs, Predictive, Sensitivity};
+pub use annealed::{Annealed, Langevin};
 pub use driver::{Checkpoints, Driver, Keeper, Progress, Ranks};
 pub use engines::{Auto, Block, BlockEngine, Collapsed, Engine, Exact, Laplace, Plan, Route};
 pub use error::{Error, Result};

@@ -77,7 +77,8 @@ impl Domain {
         let size = self.mean.len();
         require_count("the number of cells", size, MAX_CELLS)?;
         let fits = |(variances, axes): &(Vec<f64>, Vec<f64>)| {
-            [variances.len(), axes.len()] == [size, size * size] && variances.iter().all(|v| *v >= 0.0)
+            [variances.len(), axes.len()] == [size, size * size]
+                && variances.iter().all(|v| *v >= 0.0)
         };
         let sound = self.base.as_ref().is_none_or(fits)
             && [self.spread, self.typical, self.least_blur].iter().all(|&scale| scale > 0.0);
@@ -127,7 +128,12 @@ impl ScoreMatching {
         require_count("the number of cells", size, MAX_CELLS)?;
         require(count >= 20, "the number of examples", count, "at least 20")?;
         let bad = examples.values().iter().position(|value| !value.is_finite());
-        require(bad.is_none(), &format!("example {}", bad.unwrap_or(0) / size), "not finite", "finite")?;
+        require(
+            bad.is_none(),
+            &format!("example {}", bad.unwrap_or(0) / size),
+            "not finite",
+            "finite",
+        )?;
         let least = self.least_blur;
         require((1e-6..1.0).contains(&least), "least_blur", least, "from 1e-6 to under 1")?;
         require_count("copies", self.copies, MAX_VALUES)?;
@@ -139,8 +145,9 @@ impl ScoreMatching {
         });
 
         let (domain, mut stream) = (Domain::of(examples, self)?, driver.key().child(1).stream());
-        let blurs =
-            Array::from_fn([rows, 1], |_, _| domain.least_blur * (2.0 / least).powf(stream.uniform()));
+        let blurs = Array::from_fn([rows, 1], |_, _| {
+            domain.least_blur * (2.0 / least).powf(stream.uniform())
+        });
         let noise = Field::from(driver.key().child(2).normal([rows, size], &device::cpu()));
         let clean = Field::from(Array::from_fn([rows, size], |row, i| examples.at(row % count, i)));
         let blurs = Field::from(blurs);

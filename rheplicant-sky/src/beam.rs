@@ -44,7 +44,8 @@ impl Beam {
 
     /// The same beam as a parameter.
     pub fn free(self) -> Self {
-        let free = self.free.unwrap_or_else(|| Param::from_tensor(self.fixed.to_tensor(&device::cpu())));
+        let free =
+            self.free.unwrap_or_else(|| Param::from_tensor(self.fixed.to_tensor(&device::cpu())));
         Self { free: Some(free), fixed: Array::default(), sphere: self.sphere }
     }
 

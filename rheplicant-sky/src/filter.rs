@@ -2,7 +2,9 @@
 
 use burn::module::{Module, ModuleMapper, Param};
 use burn::tensor::{Device, Tensor};
-use rheplicant::{Array, Error, Execution, Field, Operator, Parameter, Result, State, Varies, device};
+use rheplicant::{
+    Array, Error, Execution, Field, Operator, Parameter, Result, State, Varies, device,
+};
 use rheplicant_compile::{Function, HostOp, Port};
 use rheplicant_radio::FilterMode;
 

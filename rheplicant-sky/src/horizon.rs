@@ -14,7 +14,10 @@ pub fn truncate_at_horizon(maps: &Array, apod_deg: f64) -> Result<(Array, Vec<f6
     let healpix = require_power(maps)?;
     let taper = taper(healpix, require_taper(apod_deg)?);
     let cut = Array::from_fn(maps.shape(), |map, pixel| taper.at(0, pixel) * maps.at(map, pixel));
-    Ok((cut, Array::from_tensor(fraction_above(healpix, maps.to_tensor(&device::cpu())))?.into_values()))
+    Ok((
+        cut,
+        Array::from_tensor(fraction_above(healpix, maps.to_tensor(&device::cpu())))?.into_values(),
+    ))
 }
 
 pub(crate) fn require_taper(apod_deg: f64) -> Result<f64> {

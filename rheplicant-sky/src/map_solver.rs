@@ -61,7 +61,10 @@ impl Solve {
         Err(Error::setting(
             format!("the sky filter's residual after {} iterations", self.max_iterations),
             format!("{:.1e}", (error / start).sqrt()),
-            format!("under {:e}; allow more iterations, or raise the regularization", self.tolerance),
+            format!(
+                "under {:e}; allow more iterations, or raise the regularization",
+                self.tolerance
+            ),
         ))
     }
 }
@@ -82,7 +85,13 @@ impl HostOp for Solve {
         }
     }
 
-    fn backward(&self, index: usize, inputs: &[Tensor<2>], output: Tensor<2>, cotangent: Tensor<2>) -> Result<Tensor<2>, compile::Error> {
+    fn backward(
+        &self,
+        index: usize,
+        inputs: &[Tensor<2>],
+        output: Tensor<2>,
+        cotangent: Tensor<2>,
+    ) -> Result<Tensor<2>, compile::Error> {
         let solved = self.clone().apply(&[&[cotangent], &inputs[1..]].concat())?;
         if index == 0 {
             return Ok(solved);
@@ -129,7 +138,13 @@ impl HostOp for Pullback {
         }
     }
 
-    fn backward(&self, index: usize, inputs: &[Tensor<2>], _: Tensor<2>, cotangent: Tensor<2>) -> Result<Tensor<2>, compile::Error> {
+    fn backward(
+        &self,
+        index: usize,
+        inputs: &[Tensor<2>],
+        _: Tensor<2>,
+        cotangent: Tensor<2>,
+    ) -> Result<Tensor<2>, compile::Error> {
         Self::of(&self.0, index)?.apply(&[inputs, &[cotangent]].concat())
     }
 }

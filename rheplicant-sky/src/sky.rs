@@ -75,7 +75,10 @@ impl Sky {
             if count == 0 || found != [count, pixels] || ![1, channels].contains(&len) {
                 return Err(Error::shape(
                     "the sky",
-                    format!("{count} spectra of {len} channels, with {} maps of {} pixels", found[0], found[1]),
+                    format!(
+                        "{count} spectra of {len} channels, with {} maps of {} pixels",
+                        found[0], found[1]
+                    ),
                     format!("as many spectra of {channels} channels as maps of {pixels} pixels"),
                 ));
             }

@@ -38,7 +38,8 @@ impl<S: SkyModel, P: Projector> Operator for SkySource<S, P> {
     fn must_precede(&self) -> Precedence {
         Precedence {
             nodes: vec!["ionosphere".into(), "atmosphere_field".into()],
-            because: "A sky that stands there would miss that layer, so use `above_ionosphere`.".into(),
+            because: "A sky that stands there would miss that layer, so use `above_ionosphere`."
+                .into(),
         }
     }
 }

@@ -16,7 +16,7 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 9] = examples!(
+const EXAMPLES: [(&str, &str); 10] = examples!(
     "tour",
     "foreground",
     "joint",
@@ -24,6 +24,7 @@ const EXAMPLES: [(&str, &str); 9] = examples!(
     "edges",
     "night",
     "edges_calibration",
+    "gain_steps",
     "surrogate",
     "emulator"
 );

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::document::Item;
+use super::fields;
 use crate::failure::Result;
 
 pub const KEYS: &[&str] = &[
@@ -34,6 +35,9 @@ pub const KEYS: &[&str] = &[
     "hmc",
     "vi",
     "ensemble",
+    "annealed",
+    "langevin",
+    "inla",
 ];
 
 pub struct Choice {
@@ -81,6 +85,8 @@ macro_rules! update {
     };
 }
 
+pub(super) use update;
+
 pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let Some(fit) = fit else { return Ok(Choice::auto(Auto::default())) };
     let (map, cg) = (
@@ -100,6 +106,8 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let hmc = hmc(fit, &nuts)?;
     let vi = vi(fit, "vi", Vi { start: nuts.start.clone(), ..Vi::default() })?;
     let ensemble = ensemble(fit, &nuts.start)?;
+    let (annealed, langevin, inla) =
+        (fields::annealed(fit, &map)?, fields::langevin(fit, &map)?, fields::inla(fit)?);
     let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
     update!(auto, fit, { retries: Item::whole });
 
@@ -115,6 +123,10 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "vi",
         "ensemble",
         "map",
+        "rto",
+        "annealed_hmc",
+        "langevin",
+        "inla",
     ]
     .map(|name| (name, name));
     let name = fit
@@ -128,13 +140,18 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let no_blocks = || fit.error("a plan needs `blocks`, such as [{ latents = [\"a\", \"b\"] }]");
     Ok(match name {
         "auto" => Choice::auto(auto),
-        "exact" => Choice::new(name, Exact { chains: nuts.chains, draws: nuts.draws, cg }),
+        "exact" | "rto" => {
+            Choice::new("exact", Exact { chains: nuts.chains, draws: nuts.draws, cg })
+        }
         "nuts" => Choice::new(name, nuts),
         "hmc" => Choice::new(name, hmc),
         "plan" => Choice::new(name, Plan { blocks: blocks.ok_or_else(no_blocks)?, nuts, cg }),
         "laplace" => Choice::new(name, laplace),
         "vi" => Choice::new(name, vi),
         "ensemble" => Choice::new(name, ensemble),
+        "annealed_hmc" => Choice::new(name, annealed),
+        "langevin" => Choice::new(name, langevin),
+        "inla" => Choice::new(name, inla),
         "map" => Choice::new(name, map),
         _ => Choice::new("collapsed_nuts", Collapsed(nuts)),
     })

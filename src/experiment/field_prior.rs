@@ -4,10 +4,10 @@ use rheplicant::{Dimension, Grid, Shape};
 use rheplicant_infer::Latent;
 
 use super::document::Item;
+use super::fields;
 use crate::failure::Result;
 
 /// What is known of the latent that a prior is for.
-#[expect(dead_code, reason = "the kinds of prior read it")]
 pub struct Place<'a> {
     pub grid: &'a Grid,
     /// From its `size`, or the parameter that it goes straight into.
@@ -19,7 +19,29 @@ pub struct Place<'a> {
 /// Reads the prior's table, and checks its keys.
 type Reader = fn(&Item, &Place) -> Result<Latent>;
 
-const KINDS: &[(&str, Reader)] = &[];
+const KINDS: &[(&str, Reader)] = &[
+    ("matern", fields::penalty),
+    ("tv", fields::penalty),
+    ("sparse", fields::penalty),
+    ("maxent", fields::penalty),
+    ("score", fields::score),
+    ("iid", fields::component),
+    ("ar1", fields::component),
+    ("rw1", fields::component),
+    ("rw2", fields::component),
+    ("besag", fields::component),
+    ("bym2", fields::component),
+    ("car", fields::component),
+    ("leroux", fields::component),
+    ("spde", fields::component),
+    ("precision", fields::component),
+    ("kronecker", fields::component),
+    ("pc_sd", fields::pc),
+    ("pc_correlation", fields::pc),
+    ("pc_persistence", fields::pc),
+    ("pc_range", fields::pc),
+    ("pc_mixing", fields::pc),
+];
 
 /// The latent that `item` declares, if its prior names a kind.
 pub fn read(item: &Item, place: &Place) -> Result<Option<Latent>> {

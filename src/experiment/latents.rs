@@ -104,7 +104,7 @@ fn latent(
     Ok(if item.optional("linear", Item::boolean)? == Some(true) { latent.linear() } else { latent })
 }
 
-fn shape(size: &Item, grid: &Grid) -> Result<Shape> {
+pub fn shape(size: &Item, grid: &Grid) -> Result<Shape> {
     let [samples, channels] = grid.shape();
     match (&size.value, size.each()) {
         (Value::Text(_), _) => size.choice(&[("freq", [1, channels]), ("time", [samples, 1])]),

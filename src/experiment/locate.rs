@@ -15,6 +15,7 @@ impl Experiment {
             | Error::Unused(latent)
             | Error::BadName(latent)
             | Error::NoPrior(latent)
+            | Error::NoValue(latent)
             | Error::NotGaussian(latent) => document.nearest(&["latents", latent]),
             Error::Binding { target, .. } | Error::BoundTwice(target) => {
                 let section = document.nearest(&["latents"]);

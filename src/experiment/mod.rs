@@ -5,6 +5,7 @@ mod describe;
 mod document;
 mod engine;
 mod field_prior;
+mod fields;
 mod grid;
 mod latents;
 mod locate;
@@ -171,7 +172,7 @@ impl Experiment {
                 .document
                 .nearest(&["data"])
                 .error("there are no data that are not flagged; check the flags and weights")),
-            _ => Ok(model),
+            _ => fields::calibrate(model, self.document.require("latents")?),
         }
     }
 

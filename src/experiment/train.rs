@@ -205,7 +205,7 @@ fn effect(section: &Item, is_source: bool) -> Result<Effect> {
     }
 }
 
-fn architecture(section: &Item, usual: Architecture) -> Result<Architecture> {
+pub fn architecture(section: &Item, usual: Architecture) -> Result<Architecture> {
     let Some(table) = section.get("network") else { return Ok(usual) };
     table.keys(&["width", "depth", "activation", "w0"])?;
     let options =
@@ -222,7 +222,7 @@ fn architecture(section: &Item, usual: Architecture) -> Result<Architecture> {
     })
 }
 
-fn training(section: &Item, usual: Training) -> Result<Training> {
+pub fn training(section: &Item, usual: Training) -> Result<Training> {
     let whole = |key| section.optional(key, Item::whole);
     Ok(Training {
         steps: whole("steps")?.unwrap_or(usual.steps),

@@ -40,7 +40,7 @@ impl Item {
         }
     }
 
-    fn formula_in(&self, unit: Option<Dimension>) -> Result<Expr> {
+    pub fn formula_in(&self, unit: Option<Dimension>) -> Result<Expr> {
         let formula = self.formula()?;
         unit_problem(&formula, unit).map_or(Ok(formula), |problem| Err(self.error(problem)))
     }

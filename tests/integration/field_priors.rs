@@ -5,8 +5,8 @@ use faer::linalg::solvers::DenseSolveCore;
 use rheplicant::{Array, Field, Key, linspace};
 use rheplicant_fields::{Geometry, Penalty, Score, Weighting, measured, noise_level};
 use rheplicant_infer::{
-    Annealed, Auto, Cg, Engine, Exact, Hmc, Langevin, Laplace, Latent, Map, Model, NoiseModel, Nuts,
-    Posterior, Problem, Values, Vi,
+    Annealed, Auto, Cg, Engine, Exact, Hmc, Langevin, Laplace, Latent, Map, Model, NoiseModel,
+    Nuts, Posterior, Problem, Values, Vi,
 };
 use rheplicant_learn::{ScoreMatching, ScoreNetwork, Training};
 use serde_json::Value;
@@ -26,7 +26,8 @@ impl Case {
     fn new() -> Self {
         let json = reference("engines/field_priors");
         let [data, nodes] = ["y", "x"].map(|key| linspace(0.0, 1.0, list(&json[key]).len()));
-        let width = text(&json["forward"]).split("t_j)/").nth(1).unwrap().split(')').next().unwrap();
+        let width =
+            text(&json["forward"]).split("t_j)/").nth(1).unwrap().split(')').next().unwrap();
         let width: f64 = width.parse().unwrap();
         let blur = |i: usize, node: f64| (-0.5 * ((data[i] - node) / width).powi(2)).exp();
         let response = Array::from_fn([data.len(), nodes.len()], |i, j| {
@@ -42,7 +43,8 @@ impl Case {
     }
 
     fn model(&self, prior: impl Into<Latent>) -> Model {
-        let (data, noise) = (numbers(&self.json["y"]).into(), NoiseModel::homoscedastic(self.sigma));
+        let (data, noise) =
+            (numbers(&self.json["y"]).into(), NoiseModel::homoscedastic(self.sigma));
         measured(prior, Some(self.response.clone()), data, noise).unwrap()
     }
 
@@ -53,7 +55,8 @@ impl Case {
     /// The variances of the Gaussian prior along its axes, and those axes as columns.
     fn prior(&self) -> (Array, Array) {
         let (size, stiffness) = (self.response.shape()[1], self.geometry.stiffness());
-        let mut precision = Mat::from_fn(size, size, |i, j| f64::from(i == j) * self.geometry.weights()[i]);
+        let mut precision =
+            Mat::from_fn(size, size, |i, j| f64::from(i == j) * self.geometry.weights()[i]);
         let length = number(&self.json["lengthscale"]);
         stiffness.entries().for_each(|(i, j, value)| precision[(i, j)] += length * length * value);
         let eigen = precision.self_adjoint_eigen(faer::Side::Lower).unwrap();
@@ -67,18 +70,22 @@ impl Case {
         let (variances, axes) = self.prior();
         move |x, t| {
             let axes = Field::from(axes.clone());
-            Ok(-(x.matmul(&axes) / (Field::from(variances.clone()) + t.square())).matmul(&axes.transpose()))
+            Ok(-(x.matmul(&axes) / (Field::from(variances.clone()) + t.square()))
+                .matmul(&axes.transpose()))
         }
     }
 
     fn scored(&self) -> Model {
-        let (mean, spread) = (Array::full(self.geometry.shape(), 0.0), self.prior().0.at(0, 0).sqrt());
+        let (mean, spread) =
+            (Array::full(self.geometry.shape(), 0.0), self.prior().0.at(0, 0).sqrt());
         self.model(Score::new(mean, spread, self.exact_score()).unwrap())
     }
 
     fn prior_draws(&self, count: usize, seed: u64) -> Array {
         let ((variances, axes), mut stream) = (self.prior(), Key::new(seed).stream());
-        let white = Array::from_fn([count, axes.shape()[0]], |_, k| stream.normal() * variances.at(0, k).sqrt());
+        let white = Array::from_fn([count, axes.shape()[0]], |_, k| {
+            stream.normal() * variances.at(0, k).sqrt()
+        });
         Field::from(white).matmul(&Field::from(axes).transpose()).to_array().unwrap()
     }
 
@@ -91,8 +98,12 @@ impl Case {
         for i in 0..mean.len() {
             let column = || (0..draws.shape()[0]).map(|row| draws.at(row, i));
             let found = column().sum::<f64>() / count;
-            let spread = (column().map(|x| (x - found).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
-            worst = [worst[0].max((found - mean[i]).abs() / sd[i]), worst[1].max((spread / sd[i] - 1.0).abs())];
+            let spread =
+                (column().map(|x| (x - found).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
+            worst = [
+                worst[0].max((found - mean[i]).abs() / sd[i]),
+                worst[1].max((spread / sd[i] - 1.0).abs()),
+            ];
         }
         println!("{}: {worst:.3?}", posterior.engine);
         assert!(worst[0] < tolerances[0] && worst[1] < tolerances[1], "{worst:?}");
@@ -119,10 +130,12 @@ fn penalties_match_the_reference() {
         // As a prior it is that penalty times the weight.
         let prior_slope = |weight: f64| {
             let at = Values::from([("field".into(), x.clone())]);
-            case.model(penalty.weighted(weight).unwrap()).density(&at).unwrap().gradient["field"].clone()
+            case.model(penalty.weighted(weight).unwrap()).density(&at).unwrap().gradient["field"]
+                .clone()
         };
         let (one, three) = (prior_slope(1.0), prior_slope(3.0));
-        let slope: Vec<_> = one.values().iter().zip(three.values()).map(|(a, b)| (a - b) / 2.0).collect();
+        let slope: Vec<_> =
+            one.values().iter().zip(three.values()).map(|(a, b)| (a - b) / 2.0).collect();
         close(name, &slope, gradient.values(), 1e-9);
     }
 }
@@ -130,7 +143,8 @@ fn penalties_match_the_reference() {
 #[test]
 fn weights_match_the_reference() {
     let case = Case::new();
-    let (want, model) = (&case.json["wiener_posterior"], case.model(case.wiener().weighted(1.0).unwrap()));
+    let (want, model) =
+        (&case.json["wiener_posterior"], case.model(case.wiener().weighted(1.0).unwrap()));
     let found = Weighting::default().calibrate(&model, "field").unwrap();
     println!("weight {}", found.weight);
     close("weight", &[found.weight], &[case.weight], 1e-5);
@@ -186,7 +200,10 @@ fn exact_draws_and_the_automatic_choice_match_the_reference() {
     case.assert_near(&case.gaussian().sample(by_solves, Key::new(2)).unwrap(), [0.07, 0.05]);
     let steps = case.model(Penalty::total_variation(&case.geometry).weighted(5.0).unwrap());
     let route = |model: &Model| Auto::default().route(model).unwrap().engine;
-    assert_eq!([&case.gaussian(), &steps, &case.scored()].map(route), ["exact", "annealed_hmc", "annealed_hmc"]);
+    assert_eq!(
+        [&case.gaussian(), &steps, &case.scored()].map(route),
+        ["exact", "annealed_hmc", "annealed_hmc"]
+    );
     refused(steps.sample(Exact::default(), Key::new(1)), &["`field`", "normal prior"]);
     assert_eq!(steps.sample(Laplace::default(), Key::new(1)).unwrap().log_evidence, None);
 }
@@ -202,13 +219,19 @@ fn annealing_and_langevin_on_an_exact_score_match_the_reference() {
     case.assert_near(&case.gaussian().sample(tested, Key::new(3)).unwrap(), [0.06, 0.04]);
     let peak = model.sample(Map::default(), Key::new(4)).unwrap();
     assert!(peak.summary().converged(), "{}", peak.summary());
-    close("peak", peak.best()["field"].values(), &numbers(&case.json["wiener_posterior"]["mean"]), 2e-3);
+    close(
+        "peak",
+        peak.best()["field"].values(),
+        &numbers(&case.json["wiener_posterior"]["mean"]),
+        2e-3,
+    );
 }
 
 #[test]
 fn engines_that_need_a_value_refuse_a_score() {
     let model = Case::new().scored();
-    let engines: [&dyn Engine; 4] = [&Nuts::default(), &Hmc::default(), &Laplace::default(), &Vi::default()];
+    let engines: [&dyn Engine; 4] =
+        [&Nuts::default(), &Hmc::default(), &Laplace::default(), &Vi::default()];
     for engine in engines {
         refused(engine.check(&model), &["`field`", "only a score", "annealed_hmc"]);
         refused(engine.fit(&model, &Key::new(1).into()), &["only a score"]);
@@ -226,11 +249,18 @@ fn annealing_agrees_with_nuts_under_priors_that_have_a_value() {
         let model = case.model(prior.unwrap());
         let nuts = Nuts { draws: 2000, target_accept: 0.95, ..Nuts::default() };
         let want = elements(&model.sample(nuts, Key::new(1)).unwrap().summary());
-        let found = model.sample(Annealed { draws: 500, ..Annealed::default() }, Key::new(2)).unwrap();
+        let found =
+            model.sample(Annealed { draws: 500, ..Annealed::default() }, Key::new(2)).unwrap();
         assert!(found.summary().converged(), "{}", found.summary());
         for (got, want) in elements(&found.summary()).iter().zip(want) {
-            assert!((got.mean - want.mean).abs() < 4.5 * got.mcse_mean.hypot(want.mcse_mean), "{got:?} {want:?}");
-            assert!((got.sd - want.sd).abs() < 5.0 * got.mcse_sd.hypot(want.mcse_sd), "{got:?} {want:?}");
+            assert!(
+                (got.mean - want.mean).abs() < 4.5 * got.mcse_mean.hypot(want.mcse_mean),
+                "{got:?} {want:?}"
+            );
+            assert!(
+                (got.sd - want.sd).abs() < 5.0 * got.mcse_sd.hypot(want.mcse_sd),
+                "{got:?} {want:?}"
+            );
         }
     }
 }
@@ -259,7 +289,8 @@ fn annealing_reaches_separate_peaks_and_says_that_they_do_not_mix() {
 
 fn score_error(case: &Case, network: &ScoreNetwork) -> f64 {
     let (blur, clean) = (Field::scalar(0.2), Field::from(case.prior_draws(1000, 7)));
-    let x = &clean + Field::from(Key::new(8).normal(clean.shape(), &rheplicant::device::cpu())) * &blur;
+    let x =
+        &clean + Field::from(Key::new(8).normal(clean.shape(), &rheplicant::device::cpu())) * &blur;
     let (got, want) = (network.score(&x, &blur).unwrap(), case.exact_score()(&x, &blur).unwrap());
     ((got - &want).square().sum() / want.square().sum()).sqrt().to_array().unwrap().at(0, 0)
 }
@@ -307,21 +338,34 @@ fn stiffness_gives_the_integral_of_the_squared_slope() {
         let z = if near < nside { cap } else { (2.0 * n - i as f64) / (1.5 * n) };
         let shift = if near < nside || (i - nside).is_multiple_of(2) { 0.5 } else { 0.0 };
         (0..4 * near).map(move |j| {
-            let (sine, cosine) = ((j as f64 + shift) * std::f64::consts::FRAC_PI_2 / near as f64).sin_cos();
+            let (sine, cosine) =
+                ((j as f64 + shift) * std::f64::consts::FRAC_PI_2 / near as f64).sin_cos();
             [(1.0 - z * z).sqrt() * cosine, (1.0 - z * z).sqrt() * sine, z]
         })
     };
-    let (sphere, centres): (_, Vec<_>) = (Geometry::sphere(nside).unwrap(), (1..4 * nside).flat_map(ring).collect());
+    let (sphere, centres): (_, Vec<_>) =
+        (Geometry::sphere(nside).unwrap(), (1..4 * nside).flat_map(ring).collect());
     type Harmonic = fn(&[f64; 3]) -> f64;
     let harmonics: [(f64, Harmonic); 4] =
         [(2.0, |v| v[2]), (2.0, |v| v[0]), (6.0, |v| v[0] * v[1]), (12.0, |v| v[0] * v[1] * v[2])];
     for (want, harmonic) in harmonics {
-        close("sphere", &[ratio(&sphere, &centres.iter().map(harmonic).collect::<Vec<_>>())], &[want], 0.01);
+        close(
+            "sphere",
+            &[ratio(&sphere, &centres.iter().map(harmonic).collect::<Vec<_>>())],
+            &[want],
+            0.01,
+        );
     }
     let pi = std::f64::consts::PI;
-    let (rows, columns): (Vec<_>, _) = (linspace(0.0, 1.0, 60).iter().map(|t| t * t).collect(), linspace(2.0, 0.0, 50));
+    let (rows, columns): (Vec<_>, _) =
+        (linspace(0.0, 1.0, 60).iter().map(|t| t * t).collect(), linspace(2.0, 0.0, 50));
     let wave = Array::from_fn([60, 50], |i, j| (pi * rows[i]).cos() * (pi * columns[j]).cos());
-    close("waterfall", &[ratio(&Geometry::waterfall(&rows, &columns).unwrap(), wave.values())], &[2.0 * pi * pi], 0.005);
+    close(
+        "waterfall",
+        &[ratio(&Geometry::waterfall(&rows, &columns).unwrap(), wave.values())],
+        &[2.0 * pi * pi],
+        0.005,
+    );
     refused(Geometry::line(&[0.0, 1.0, 1.0]), &["position 2", "rising"]);
     refused(Geometry::sphere(3), &["power of two"]);
 }
@@ -333,19 +377,26 @@ fn a_gaussian_prior_on_the_sphere_is_solved_exactly() {
     let prior = Penalty::matern(&sphere, 0.5, 1).unwrap().mean(0.3).unwrap().weighted(2.0).unwrap();
     let model = measured(prior, None, data.clone(), NoiseModel::homoscedastic(0.5)).unwrap();
     let summary = model.sample(Auto::default(), Key::new(2)).unwrap().summary();
-    let mut precision = Mat::from_fn(192, 192, |i, j| f64::from(i == j) * (4.0 + 4.0 * sphere.weights()[i]));
+    let mut precision =
+        Mat::from_fn(192, 192, |i, j| f64::from(i == j) * (4.0 + 4.0 * sphere.weights()[i]));
     sphere.stiffness().entries().for_each(|(i, j, value)| precision[(i, j)] += value);
     let covariance = precision.llt(faer::Side::Lower).unwrap().inverse();
     let mean = &covariance * Mat::from_fn(192, 1, |i, _| 4.0 * (data.at(0, i) - 0.3));
     for (i, found) in elements(&summary).iter().enumerate() {
-        close("sphere", &[found.mean, found.sd], &[0.3 + mean[(i, 0)], covariance[(i, i)].sqrt()], 1e-8);
+        close(
+            "sphere",
+            &[found.mean, found.sd],
+            &[0.3 + mean[(i, 0)], covariance[(i, i)].sqrt()],
+            1e-8,
+        );
     }
 }
 
 #[test]
 fn the_noise_level_ignores_steps_and_gaps() {
     let mut stream = Key::new(1).stream();
-    let mut series: Vec<_> = (0..4000).map(|i| f64::from(i / 500) + 0.01 * stream.normal()).collect();
+    let mut series: Vec<_> =
+        (0..4000).map(|i| f64::from(i / 500) + 0.01 * stream.normal()).collect();
     series[7] = f64::NAN;
     close("sd", &[noise_level(&series).unwrap()], &[0.01], 0.08);
     refused(noise_level(&[1.0, f64::NAN, 2.0]), &["differences"]);

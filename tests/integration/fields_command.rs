@@ -7,7 +7,8 @@ use crate::support::*;
 
 /// The starter, cut down to 32 samples that span the same steps, with `prior` on its gain.
 fn small(sandbox: &Sandbox, hypers: &str, prior: &str) {
-    let text = sandbox.read("gain_steps.toml").replace("\"4 s\", count = 256", "\"32 s\", count = 32");
+    let text =
+        sandbox.read("gain_steps.toml").replace("\"4 s\", count = 256", "\"32 s\", count = 32");
     let text = text.replace("{ kind = \"tv\", mean = 1 }", prior).replace("draws = 500", "");
     let kept = text.lines().filter(|line| !line.starts_with("spectral_index"));
     let text = kept.collect::<Vec<_>>().join("\n");
@@ -23,7 +24,9 @@ fn truth(time: f64) -> f64 {
 fn errors(summary: &Value, step: f64) -> [f64; 2] {
     let [mean, sd] = ["mean", "sd"].map(|key| numbers(&summary["latents"]["gain"][key]));
     let error = |i: usize| mean[i] - truth(step * i as f64);
-    let rms = |f: &dyn Fn(usize) -> f64| ((0..sd.len()).map(|i| f(i).powi(2)).sum::<f64>() / sd.len() as f64).sqrt();
+    let rms = |f: &dyn Fn(usize) -> f64| {
+        ((0..sd.len()).map(|i| f(i).powi(2)).sum::<f64>() / sd.len() as f64).sqrt()
+    };
     [rms(&error), rms(&|i| error(i) / sd[i])]
 }
 
@@ -33,7 +36,8 @@ fn the_starter_finds_the_gain_steps() {
     let summary = Sandbox::new().fit(&["gain_steps.toml"]);
     assert_eq!(summary["engine"], "annealed_hmc");
     let gain = numbers(&summary["latents"]["gain"]["mean"]);
-    let jumps: Vec<_> = (1..gain.len()).filter(|&i| (gain[i] - gain[i - 1]).abs() > 0.003).collect();
+    let jumps: Vec<_> =
+        (1..gain.len()).filter(|&i| (gain[i] - gain[i - 1]).abs() > 0.003).collect();
     assert_eq!(jumps, [63, 128, 203]);
     // One sample alone measures the gain to 0.002.
     let [error, pull] = errors(&summary, 4.0);
@@ -44,9 +48,13 @@ fn the_starter_finds_the_gain_steps() {
 #[test]
 fn each_kind_of_prior_and_each_engine_fits_a_gain() {
     let (sandbox, mut stream) = (Sandbox::new(), Key::new(1).stream());
-    let row = |_| (0..32).map(|_| (1.0 + 0.02 * stream.normal()).to_string()).collect::<Vec<_>>().join(",") + "\n";
+    let row = |_| {
+        (0..32).map(|_| (1.0 + 0.02 * stream.normal()).to_string()).collect::<Vec<_>>().join(",")
+            + "\n"
+    };
     sandbox.write("gains.csv", (0..400).map(row).collect::<String>());
-    let identity = |i| (0..32).map(|j| if i == j { "1" } else { "0" }).collect::<Vec<_>>().join(",") + "\n";
+    let identity =
+        |i| (0..32).map(|j| if i == j { "1" } else { "0" }).collect::<Vec<_>>().join(",") + "\n";
     sandbox.write("precision.csv", (0..32).map(identity).collect::<String>());
     let sd = "s = { prior = { kind = \"pc_sd\", above = 0.05, chance = 0.01 } }\n";
     let with = |other: &str| format!("{sd}p = {{ prior = {{ kind = {other} }} }}");
@@ -56,19 +64,44 @@ fn each_kind_of_prior_and_each_engine_fits_a_gain() {
         ("", r#""tv", mean = 1, weight = 200"#, "auto", "annealed_hmc"),
         ("", r#""sparse", of = "laplacian", eps = 1, mean = 1, weight = 1"#, "map", "map"),
         ("", r#""maxent", level = 1, weight = 1e4"#, "nuts", "nuts"),
-        ("", r#""score", examples = "gains.csv", steps = 10, network = { width = 4 }"#, "map", "map"),
+        (
+            "",
+            r#""score", examples = "gains.csv", steps = 10, network = { width = 4 }"#,
+            "map",
+            "map",
+        ),
         ("", r#""precision", file = "precision.csv", sd = 0.02, mean = 1"#, "auto", "exact"),
         ("", r#""rw1", on = "circle", sd = 0.02, mean = 1.003"#, "auto", "exact"),
         (sd, r#""iid", sd = "s", mean = 1"#, "inla", "inla"),
-        (&with(r#""pc_persistence", above = 0.5, chance = 0.8"#), r#""ar1", rho = "p", sd = "s", mean = 1"#, "nuts", "nuts"),
-        (&with(r#""pc_range", below = "50 s", chance = 0.05, dimension = 1"#), r#""spde", range = "p", order = 1, sd = "s", mean = 1"#, "inla", "inla"),
-        (&with(r#""pc_mixing", below = 0.5, chance = 0.7, size = "time""#), r#""bym2", mixing = "p", sd = "s", mean = 1"#, "inla", "inla"),
+        (
+            &with(r#""pc_persistence", above = 0.5, chance = 0.8"#),
+            r#""ar1", rho = "p", sd = "s", mean = 1"#,
+            "nuts",
+            "nuts",
+        ),
+        (
+            &with(r#""pc_range", below = "50 s", chance = 0.05, dimension = 1"#),
+            r#""spde", range = "p", order = 1, sd = "s", mean = 1"#,
+            "inla",
+            "inla",
+        ),
+        (
+            &with(r#""pc_mixing", below = 0.5, chance = 0.7, size = "time""#),
+            r#""bym2", mixing = "p", sd = "s", mean = 1"#,
+            "inla",
+            "inla",
+        ),
     ] {
         small(&sandbox, hypers, &format!("{{ kind = {prior} }}"));
         let summary = sandbox.fit(&["small.toml", "--engine", engine]);
         assert_eq!(summary["engine"], used, "{prior}");
         let gain = numbers(&summary["latents"]["gain"]["mean"]);
-        close(prior, &gain, &(0..32).map(|i| truth(32.0 * f64::from(i))).collect::<Vec<_>>(), 0.012);
+        close(
+            prior,
+            &gain,
+            &(0..32).map(|i| truth(32.0 * f64::from(i))).collect::<Vec<_>>(),
+            0.012,
+        );
     }
 }
 
@@ -91,12 +124,21 @@ fn a_waterfall_takes_a_product_of_components() {
 #[test]
 fn priors_that_cannot_work_are_refused_with_what_to_try() {
     let sandbox = Sandbox::new();
-    let row = |i: u32| (0..32).map(|j| (1 + i * j % 7).to_string()).collect::<Vec<_>>().join(",") + "\n";
+    let row =
+        |i: u32| (0..32).map(|j| (1 + i * j % 7).to_string()).collect::<Vec<_>>().join(",") + "\n";
     sandbox.write("gains.csv", (0..40).map(row).collect::<String>());
     for (prior, engine, parts) in [
-        (r#""tv", mean = 1, discrepancy = 0.1"#, "auto", &["latents.gain.prior", "no weight", "discrepancy"][..]),
+        (
+            r#""tv", mean = 1, discrepancy = 0.1"#,
+            "auto",
+            &["latents.gain.prior", "no weight", "discrepancy"][..],
+        ),
         (r#""tv", mean = 1, discrepancy = 50"#, "auto", &["no weight", "overstated"]),
-        (r#""score", examples = "gains.csv", steps = 1"#, "nuts", &["latents.gain", "score", "annealed_hmc"]),
+        (
+            r#""score", examples = "gains.csv", steps = 1"#,
+            "nuts",
+            &["latents.gain", "score", "annealed_hmc"],
+        ),
         (r#""score""#, "auto", &["examples", "weights"]),
         (r#""tv", weight = -1"#, "auto", &["prior.weight", "above zero"]),
         (r#""tv", weight = "morosov""#, "auto", &["morozov"]),

@@ -42,7 +42,11 @@ impl HostOp for Grow {
         output: Tensor<2>,
         cotangent: Tensor<2>,
     ) -> Result<Tensor<2>, Error> {
-        if index == 0 { self.apply(&[cotangent, inputs[1].clone()]) } else { Ok(cotangent * output) }
+        if index == 0 {
+            self.apply(&[cotangent, inputs[1].clone()])
+        } else {
+            Ok(cotangent * output)
+        }
     }
 
     fn is_linear(&self, varying: &[bool]) -> bool {
@@ -74,7 +78,13 @@ fn total(op: Option<Grow>, execution: &Execution) -> Function<Error> {
 fn at_a_point(function: &Function<Error>) -> Vec<f64> {
     let mut point = [0.0; 12];
     Key::new(4).stream().fill_normal(&mut point);
-    function.runner().evaluate(&[&point]).unwrap().into_iter().flat_map(Array::into_values).collect()
+    function
+        .runner()
+        .evaluate(&[&point])
+        .unwrap()
+        .into_iter()
+        .flat_map(Array::into_values)
+        .collect()
 }
 
 /// The squared norm of the gradient, so that each application raises the order by one.
@@ -98,8 +108,9 @@ fn host_gradients_are_those_of_the_same_tensor_code() {
 
 #[test]
 fn host_operations_have_third_derivatives() {
-    let [got, want] = [Some(Grow(true)), None]
-        .map(|op| steepness(&steepness(&total(op, &Execution::Compiled))).gradient(&[0, 1]).unwrap());
+    let [got, want] = [Some(Grow(true)), None].map(|op| {
+        steepness(&steepness(&total(op, &Execution::Compiled))).gradient(&[0, 1]).unwrap()
+    });
     close("on the host", &at_a_point(&got), &at_a_point(&want), 1e-11);
     close("written out", &at_a_point(&got.in_tensor_code().unwrap()), &at_a_point(&want), 1e-11);
 }
@@ -128,7 +139,12 @@ fn host_operations_on_constants_are_computed_once() {
         let f = Function::<Error>::new(vec![Port::hot([1, 1])], &execution, body).unwrap();
         let want: f64 = (0..LONG).map(|j| 2.0 * j as f64 * (0.1 * j as f64).exp()).sum();
         for function in [f.gradient(&[0]).unwrap(), f] {
-            close(&execution, function.runner().evaluate(&[&[1.0]]).unwrap()[0].values(), &[want], 1e-14);
+            close(
+                &execution,
+                function.runner().evaluate(&[&[1.0]]).unwrap()[0].values(),
+                &[want],
+                1e-14,
+            );
         }
         assert_eq!(LONG_CALLS.load(Ordering::Relaxed), 1);
     }

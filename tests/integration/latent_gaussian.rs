@@ -50,11 +50,18 @@ fn inla_matches_the_reference() {
         .hyper("noise_sd", noise)
         .intercept("b", level)
         .effect("u", Component::ar1(y.len(), rho).unwrap().sd(var("field_sd")), 0..y.len());
-    let [mean, sd, eta, eta_sd] = ["mean", "sd", "eta_mean", "eta_sd"].map(|key| numbers(&json[key]));
+    let [mean, sd, eta, eta_sd] =
+        ["mean", "sd", "eta_mean", "eta_sd"].map(|key| numbers(&json[key]));
     for (integration, tolerance) in [(Integration::Auto, 0.03), (Integration::Composite, 0.25)] {
         let fit = Inla { integration, ..Inla::default() }.solve(&model, Key::new(1)).unwrap();
         println!("{integration:?}: ln Z {}", fit.log_evidence);
-        within("evidence", &[fit.log_evidence], &[number(&json["log_evidence"])], &[1.0], tolerance);
+        within(
+            "evidence",
+            &[fit.log_evidence],
+            &[number(&json["log_evidence"])],
+            &[1.0],
+            tolerance,
+        );
         let hypers = ["field_sd", "noise_sd"].map(|name| &fit.marginals[name]);
         within("means", &hypers.map(|m| m.mean.at(0, 0)), &mean, &sd, tolerance);
         within("widths", &hypers.map(|m| m.sd.at(0, 0)), &sd, &sd, tolerance);
@@ -84,7 +91,13 @@ fn a_twin_with_that_field_matches_the_reference_by_nuts_and_by_inla() {
     let both = |first: &str, second: &str| [numbers(&json[first]), numbers(&json[second])].concat();
     let (mean, sd) = (both("mean", "eta_mean"), both("sd", "eta_sd"));
     let inla = model.sample(Inla::default(), Key::new(1)).unwrap();
-    within("evidence", &[inla.log_evidence.unwrap()], &[number(&json["log_evidence"])], &[1.0], 0.03);
+    within(
+        "evidence",
+        &[inla.log_evidence.unwrap()],
+        &[number(&json["log_evidence"])],
+        &[1.0],
+        0.03,
+    );
     for posterior in [inla, model.sample(Auto::default(), Key::new(1)).unwrap()] {
         let mut summary = posterior.summary();
         assert!(summary.converged(), "{summary}");
@@ -165,17 +178,26 @@ fn inla_agrees_with_nuts_on_counts() {
         let sites = Site::pack([("all", [1, y.len() + 2])]);
         let nuts = Nuts { draws: 3000, target_accept: 0.9, ..Nuts::default() };
         let want = nuts.sample(&Counts { y: y.clone(), law, sites }, &Key::new(1).into()).unwrap();
-        let (mean, sd): (Vec<_>, Vec<_>) = elements(&want.summary()).iter().map(|s| (s.mean, s.sd)).unzip();
+        let (mean, sd): (Vec<_>, Vec<_>) =
+            elements(&want.summary()).iter().map(|s| (s.mean, s.sd)).unzip();
         let model = LatentGaussian::new(y.clone(), observations)
             .hyper("sd", Pc::sd(2.0, 0.01).unwrap())
             .intercept("b", 2.0)
             .effect("u", Component::ar1(y.len(), 0.8).unwrap().sd(var("sd")), 0..y.len());
-        for (strategy, tolerance) in
-            [(Strategy::Variational, 0.1), (Strategy::SimplifiedLaplace, 0.1), (Strategy::Gaussian, 0.4)]
-        {
+        for (strategy, tolerance) in [
+            (Strategy::Variational, 0.1),
+            (Strategy::SimplifiedLaplace, 0.1),
+            (Strategy::Gaussian, 0.4),
+        ] {
             let fit = Inla { strategy, ..Inla::default() }.solve(&model, Key::new(1)).unwrap();
             let parts = [&fit.marginals["sd"], &fit.marginals["b"], &fit.predictor];
-            within(&format!("{strategy:?}"), &parts.map(|m| m.mean.values()).concat(), &mean, &sd, tolerance);
+            within(
+                &format!("{strategy:?}"),
+                &parts.map(|m| m.mean.values()).concat(),
+                &mean,
+                &sd,
+                tolerance,
+            );
             within("widths", &parts.map(|m| m.sd.values()).concat(), &sd, &sd, 0.1);
         }
     }
@@ -189,7 +211,9 @@ fn evidence_and_waic_match_quadrature_for_one_unknown() {
     let binomial = |n: f64, y: f64, p: f64| choose(n, y) + y * p.ln() + (n - y) * (1.0 - p).ln();
     type Law<'a> = &'a dyn Fn(f64, f64) -> f64;
     let laws: [(Observations, u32, Law); 5] = [
-        (Observations::Gaussian(2.0.into()), 6, &|y, eta| -(y - eta).powi(2) / 8.0 - (2.0 * TAU.sqrt()).ln()),
+        (Observations::Gaussian(2.0.into()), 6, &|y, eta| {
+            -(y - eta).powi(2) / 8.0 - (2.0 * TAU.sqrt()).ln()
+        }),
         (Observations::Poisson, 6, &|y, eta| y * eta - eta.exp() - ln_factorial(y)),
         (Observations::Bernoulli, 2, &|y, eta| binomial(1.0, y, chance(eta))),
         (Observations::Binomial(9.0.into()), 6, &|y, eta| binomial(9.0, y, chance(eta))),
@@ -200,10 +224,13 @@ fn evidence_and_waic_match_quadrature_for_one_unknown() {
     for (observations, kinds, law) in laws {
         let y: Vec<_> = (0..120).map(|i| f64::from(i % kinds)).collect();
         let levels = linspace(-4.0, 4.0, 801);
-        let joint = |b: f64| y.iter().map(|&y| law(y, b + 0.3)).sum::<f64>() - 0.5 * (b * b + TAU.ln());
+        let joint =
+            |b: f64| y.iter().map(|&y| law(y, b + 0.3)).sum::<f64>() - 0.5 * (b * b + TAU.ln());
         let masses: Vec<_> = levels.iter().map(|&b| 0.01 * joint(b).exp()).collect();
         let evidence: f64 = masses.iter().sum();
-        let mean = |f: &dyn Fn(f64) -> f64| levels.iter().zip(&masses).map(|(&b, m)| m * f(b + 0.3)).sum::<f64>() / evidence;
+        let mean = |f: &dyn Fn(f64) -> f64| {
+            levels.iter().zip(&masses).map(|(&b, m)| m * f(b + 0.3)).sum::<f64>() / evidence
+        };
         let score = |&y: &f64| {
             let variance = mean(&|eta| law(y, eta).powi(2)) - mean(&|eta| law(y, eta)).powi(2);
             2.0 * (variance - mean(&|eta| law(y, eta).exp()).ln())
@@ -212,7 +239,13 @@ fn evidence_and_waic_match_quadrature_for_one_unknown() {
         let model = LatentGaussian::new(with_gap, observations).offset(0.3).intercept("b", 1.0);
         let fit = Inla::default().solve(&model, Key::new(1)).unwrap();
         let got = [fit.log_evidence, fit.waic, fit.predictor.mean.at(0, 120)];
-        within("one unknown", &got, &[evidence.ln(), y.iter().map(score).sum(), mean(&|eta| eta)], &[1.0, 5.0, 0.1], 0.01);
+        within(
+            "one unknown",
+            &got,
+            &[evidence.ln(), y.iter().map(score).sum(), mean(&|eta| eta)],
+            &[1.0, 5.0, 0.1],
+            0.01,
+        );
     }
 }
 
@@ -225,28 +258,38 @@ fn dense(matrix: &Sparse) -> Mat<f64> {
 /// The pseudo-inverse, scaled so that the geometric mean of its diagonal is 1 if asked.
 fn inverse(precision: &Mat<f64>, scaled: bool) -> Mat<f64> {
     let (eigen, size) = (precision.self_adjoint_eigen(Side::Lower).unwrap(), precision.nrows());
-    let keep = |k: usize| if eigen.S()[k] > 1e-11 * eigen.S()[size - 1] { 1.0 / eigen.S()[k] } else { 0.0 };
-    let covariance = Mat::from_fn(size, size, |i, k| eigen.U()[(i, k)] * keep(k)) * eigen.U().transpose();
+    let keep = |k: usize| {
+        if eigen.S()[k] > 1e-11 * eigen.S()[size - 1] { 1.0 / eigen.S()[k] } else { 0.0 }
+    };
+    let covariance =
+        Mat::from_fn(size, size, |i, k| eigen.U()[(i, k)] * keep(k)) * eigen.U().transpose();
     let log_mean = (0..size).map(|i| covariance[(i, i)].ln()).sum::<f64>() / size as f64;
     covariance * if scaled { (-log_mean).exp() } else { 1.0 }
 }
 
 /// Each kind of component with its covariance, worked out densely. `parameter` makes an argument.
 fn shelf(parameter: impl Fn(f64) -> rheplicant::Expr) -> Vec<(&'static str, Component, Mat<f64>)> {
-    let (line, unit) = (Geometry::line(&[0.0, 1.0, 1.5, 3.0, 3.2, 5.0]).unwrap(), |n| Mat::<f64>::identity(n, n));
+    let (line, unit) =
+        (Geometry::line(&[0.0, 1.0, 1.5, 3.0, 3.2, 5.0]).unwrap(), |n| Mat::<f64>::identity(n, n));
     let map = Geometry::graph(5, [[0, 1], [1, 2], [2, 0], [2, 3], [4, 3], [3, 4]]).unwrap();
     let (walk, laplacian) = (inverse(&dense(&line.stiffness()), true), dense(&map.stiffness()));
-    let (besag, degrees) = (inverse(&laplacian, true), Mat::from_fn(5, 5, |i, j| f64::from(i == j) * laplacian[(i, i)]));
+    let (besag, degrees) = (
+        inverse(&laplacian, true),
+        Mat::from_fn(5, 5, |i, j| f64::from(i == j) * laplacian[(i, i)]),
+    );
     let ar1 = |n| Mat::from_fn(n, n, |i, j| 0.6f64.powi(i.abs_diff(j) as i32));
     let bym2 = unit(5) * 0.4 + &besag * 0.6;
     // A second-order walk, less its constant, and with a rise of sd 100 from end to end.
-    let bends = Mat::from_fn(5, 7, |i, j| [1.0, -2.0, 1.0].get(j.wrapping_sub(i)).copied().unwrap_or(0.0));
+    let bends =
+        Mat::from_fn(5, 7, |i, j| [1.0, -2.0, 1.0].get(j.wrapping_sub(i)).copied().unwrap_or(0.0));
     let curvature = bends.transpose() * &bends;
     let scale = inverse(&curvature, false)[(0, 0)] / inverse(&curvature, true)[(0, 0)];
     let rise = Mat::from_fn(7, 1, |i, _| 0.01 * (f64::from(i == 6) - f64::from(i == 0)));
     let second = inverse(&(curvature * scale + &rise * rise.transpose()), false);
     let islands = Geometry::graph(5, [[0, 1], [3, 4]]).unwrap();
-    let apart = Mat::from_fn(5, 5, |i, j| f64::from(i == j) - f64::from(i != j && (i + j == 1 || i + j == 7)));
+    let apart = Mat::from_fn(5, 5, |i, j| {
+        f64::from(i == j) - f64::from(i != j && (i + j == 1 || i + j == 7))
+    });
     let mass = Mat::from_fn(6, 6, |i, j| f64::from(i == j) * line.weights()[i]);
     let (length, own) = (0.6 / 12f64.sqrt(), &degrees + &laplacian);
     let root = &mass + dense(&line.stiffness()) * (length * length);
@@ -257,26 +300,42 @@ fn shelf(parameter: impl Fn(f64) -> rheplicant::Expr) -> Vec<(&'static str, Comp
         ("iid", Component::iid(3), unit(3)),
         ("ar1", Component::ar1(11, p()), ar1(11)),
         ("rw1", Ok(rw1()), walk.clone()),
-        ("rw2", Component::random_walk(&Geometry::line(&linspace(0.0, 3.0, 7)).unwrap(), 2), second),
+        (
+            "rw2",
+            Component::random_walk(&Geometry::line(&linspace(0.0, 3.0, 7)).unwrap(), 2),
+            second,
+        ),
         ("besag", Component::besag(&map), besag.clone()),
         ("islands", Component::besag(&islands), apart),
         ("bym2", Component::bym2(&map, p()), bym2.clone()),
         ("car", Component::car(&map, p()), inverse(&(degrees * 0.4 + &laplacian * 0.6), false)),
-        ("leroux", Component::leroux(&map, p()), inverse(&(unit(5) * 0.4 + &laplacian * 0.6), false)),
+        (
+            "leroux",
+            Component::leroux(&map, p()),
+            inverse(&(unit(5) * 0.4 + &laplacian * 0.6), false),
+        ),
         ("matern", Component::matern(&line, 2, p()), matern),
         ("own", Component::precision(own_sparse), inverse(&own, false)),
         ("replicates", rw1().replicates(2), unit(2).kron(&walk)),
-        ("ar1 by bym2", Component::ar1(3, p()).unwrap().times(Component::bym2(&map, p()).unwrap()), ar1(3).kron(&bym2)),
+        (
+            "ar1 by bym2",
+            Component::ar1(3, p()).unwrap().times(Component::bym2(&map, p()).unwrap()),
+            ar1(3).kron(&bym2),
+        ),
         ("rw1 by besag", rw1().times(Component::besag(&map).unwrap()), walk.kron(&besag)),
     ];
-    kinds.into_iter().map(|(name, component, covariance)| (name, component.unwrap(), covariance)).collect()
+    kinds
+        .into_iter()
+        .map(|(name, component, covariance)| (name, component.unwrap(), covariance))
+        .collect()
 }
 
 /// The evidence, means and sds for data that are a field of this covariance plus noise of sd 0.5.
 fn conditioned(covariance: &Mat<f64>, y: &[f64]) -> (f64, Vec<f64>, Vec<f64>) {
     let (size, data) = (y.len(), Mat::from_fn(y.len(), 1, |i, _| y[i]));
     let total = (covariance + Mat::<f64>::identity(size, size) * 0.25).llt(Side::Lower).unwrap();
-    let (weights, log_det) = (total.inverse() * &data, (0..size).map(|i| total.L()[(i, i)].ln()).sum::<f64>());
+    let (weights, log_det) =
+        (total.inverse() * &data, (0..size).map(|i| total.L()[(i, i)].ln()).sum::<f64>());
     let (mean, left) = (covariance * &weights, covariance * total.inverse() * 0.25);
     (
         -0.5 * ((data.transpose() * weights)[(0, 0)] + size as f64 * TAU.ln()) - log_det,
@@ -298,7 +357,9 @@ fn every_component_matches_dense_algebra_under_inla_and_in_a_model() {
         let (y, shape) = (noise(covariance.nrows()), component.shape());
         let (evidence, mean, sd) = conditioned(&(&covariance * 4.0), &y);
         let alone = LatentGaussian::new(y.clone(), Observations::Gaussian(0.5.into()));
-        let fit = Inla::default().solve(&alone.effect("u", component.clone().sd(2.0), 0..y.len()), Key::new(1)).unwrap();
+        let fit = Inla::default()
+            .solve(&alone.effect("u", component.clone().sd(2.0), 0..y.len()), Key::new(1))
+            .unwrap();
         close(name, &[fit.log_evidence], &[evidence], 1e-7);
         close(name, fit.marginals["u"].mean.values(), &mean, 1e-7);
         close(name, fit.marginals["u"].sd.values(), &sd, 1e-7);
@@ -306,15 +367,22 @@ fn every_component_matches_dense_algebra_under_inla_and_in_a_model() {
 
         // With a latent for its parameter, it is coloured another way.
         let data = Array::new(shape, y).unwrap();
-        let mut builder = Model::builder(Level::new(data.clone()), &State::new(&grid(shape[0], shape[1])))
-            .observe(data.clone(), NoiseModel::homoscedastic(0.5))
-            .latent("p", Prior::uniform(0.3, 0.9));
+        let mut builder =
+            Model::builder(Level::new(data.clone()), &State::new(&grid(shape[0], shape[1])))
+                .observe(data.clone(), NoiseModel::homoscedastic(0.5))
+                .latent("p", Prior::uniform(0.3, 0.9));
         builder = builder.free("level", varying.sd(var("p") / 0.3));
-        let fixed = measured(component.sd(2.0), None, data, NoiseModel::homoscedastic(0.5)).unwrap();
+        let fixed =
+            measured(component.sd(2.0), None, data, NoiseModel::homoscedastic(0.5)).unwrap();
         let free = builder.build().unwrap();
         for model in [free.fix("p", 0.6).unwrap(), fixed] {
-            let posterior = model.sample(Exact { draws: 10, ..Exact::default() }, Key::new(1)).unwrap();
-            assert!(!posterior.notes.concat().contains("op by op"), "{name}: {:?}", posterior.notes);
+            let posterior =
+                model.sample(Exact { draws: 10, ..Exact::default() }, Key::new(1)).unwrap();
+            assert!(
+                !posterior.notes.concat().contains("op by op"),
+                "{name}: {:?}",
+                posterior.notes
+            );
             close(name, &[posterior.log_evidence.unwrap()], &[evidence], 1e-7);
             let found = elements(&posterior.summary());
             close(name, &found.iter().map(|s| s.mean).collect::<Vec<_>>(), &mean, 1e-7);
@@ -332,7 +400,8 @@ fn every_component_matches_dense_algebra_under_inla_and_in_a_model() {
         let (mut evaluator, point) = (free.evaluator().unwrap(), noise(free.dim()));
         let mut gradient = point.clone();
         evaluator.evaluate(&point, &mut gradient).unwrap();
-        let mut at = |step: f64| evaluator.value(&[&[point[0] + step], &point[1..]].concat()).unwrap();
+        let mut at =
+            |step: f64| evaluator.value(&[&[point[0] + step], &point[1..]].concat()).unwrap();
         close(name, &[(at(1e-5) - at(-1e-5)) / 2e-5], &gradient[..1], 1e-5);
     }
 }
@@ -377,10 +446,19 @@ fn a_composite_design_agrees_with_a_grid_for_three_hyperparameters() {
         .hyper("rho", Pc::persistence(0.7, 0.8).unwrap())
         .effect("u", Component::ar1(count, var("rho")).unwrap().sd(var("sd")), 0..count);
     let solve = |integration| {
-        Inla { integration, step: 1.2, drop: 8.0, ..Inla::default() }.solve(&model, Key::new(1)).unwrap()
+        Inla { integration, step: 1.2, drop: 8.0, ..Inla::default() }
+            .solve(&model, Key::new(1))
+            .unwrap()
     };
-    let [grid, composite, mode] = [Integration::Grid, Integration::Auto, Integration::Mode].map(solve);
-    within("evidence", &[composite.log_evidence, mode.log_evidence], &[grid.log_evidence; 2], &[1.0; 2], 0.05);
+    let [grid, composite, mode] =
+        [Integration::Grid, Integration::Auto, Integration::Mode].map(solve);
+    within(
+        "evidence",
+        &[composite.log_evidence, mode.log_evidence],
+        &[grid.log_evidence; 2],
+        &[1.0; 2],
+        0.05,
+    );
     for (name, truth) in [("noise", 0.5), ("sd", 1.0), ("rho", 0.9)] {
         let (got, want) = (&composite.marginals[name], &grid.marginals[name]);
         within(name, got.mean.values(), want.mean.values(), want.sd.values(), 0.15);
@@ -420,7 +498,8 @@ fn pc_priors_are_normalised_and_have_their_stated_chances() {
 
 #[test]
 fn bad_latent_gaussian_models_are_refused() {
-    let start = |y: f64| LatentGaussian::new([1.0, y, 0.0], Observations::Poisson).intercept("b", 1.0);
+    let start =
+        |y: f64| LatentGaussian::new([1.0, y, 0.0], Observations::Poisson).intercept("b", 1.0);
     let solve = |model: LatentGaussian| Inla::default().solve(&model, Key::new(1));
     let (iid, ar1) = (|| Component::iid(3).unwrap(), |rho: f64| Component::ar1(3, rho).unwrap());
     refused(solve(start(1.5)), &["datum 1", "a count"]);
@@ -431,7 +510,9 @@ fn bad_latent_gaussian_models_are_refused() {
     refused(solve(start(1.0).effect("b", iid(), 0..3)), &["`b`", "new"]);
     refused(solve(start(1.0).hyper("s", Pc::default())), &["`s`", "unused"]);
     refused(solve(start(1.0).offset([1.0, 2.0])), &["the offset"]);
-    let matrix = |entries: [f64; 4]| Sparse::from_dense(&Array::new([2, 2], entries.into()).unwrap()).unwrap();
+    let matrix = |entries: [f64; 4]| {
+        Sparse::from_dense(&Array::new([2, 2], entries.into()).unwrap()).unwrap()
+    };
     refused(Component::precision(matrix([1.0, -1.0, -1.0, 1.0])), &["not positive definite"]);
     refused(Component::precision(matrix([1.0, 0.5, 0.0, 1.0])), &["mirror image"]);
     refused(Component::matern(&Geometry::sphere(1).unwrap(), 1, 0.5), &["at least 2"]);

@@ -13,12 +13,15 @@ mod composition;
 mod differences;
 mod engines;
 mod field_prior_hook;
+mod field_priors;
+mod fields_command;
 mod formulas;
 #[cfg(feature = "wgpu")]
 mod gpu;
 mod hmc;
-mod kalman;
 mod host;
+mod kalman;
+mod latent_gaussian;
 mod learning;
 mod learning_command;
 mod learning_posterior;

@@ -90,7 +90,12 @@ where
             let gradient = op
                 .pull_back(&rule, index, Tensor::from_primitive::<B>(cotangent))
                 .unwrap_or_else(|error| panic!("in the gradient of {}: {error}", op.label()));
-            assert_eq!(gradient.dims(), wanted, "the gradient of {} has the wrong shape", op.label());
+            assert_eq!(
+                gradient.dims(),
+                wanted,
+                "the gradient of {} has the wrong shape",
+                op.label()
+            );
             let gradient = super::at(gradient, &rule.output.device());
             gradient.try_into_primitive::<B>().expect("a gradient is outside autodiff")
         };

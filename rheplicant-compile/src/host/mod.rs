@@ -113,7 +113,12 @@ pub(crate) trait Erased: Any + Debug + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
     fn result_shape(&self, inputs: &[Shape]) -> Result<Shape, String>;
     fn run(&self, inputs: &[Operand], out: &mut [f64]);
-    fn pull_back(&self, rule: &Rule, index: usize, cotangent: Tensor<2>) -> Result<Tensor<2>, Error>;
+    fn pull_back(
+        &self,
+        rule: &Rule,
+        index: usize,
+        cotangent: Tensor<2>,
+    ) -> Result<Tensor<2>, Error>;
     fn linear_in(&self, varying: &[bool]) -> bool;
     fn written_out(&self, inputs: &[Tensor<2>]) -> Result<Tensor<2>, Error>;
 }
@@ -135,7 +140,12 @@ impl<T: HostOp> Erased for T {
         self.compute(inputs, out);
     }
 
-    fn pull_back(&self, rule: &Rule, index: usize, cotangent: Tensor<2>) -> Result<Tensor<2>, Error> {
+    fn pull_back(
+        &self,
+        rule: &Rule,
+        index: usize,
+        cotangent: Tensor<2>,
+    ) -> Result<Tensor<2>, Error> {
         self.backward(index, &rule.inputs, rule.output.clone(), cotangent)
     }
 
@@ -169,7 +179,8 @@ impl Host {
             true => Err("takes at least one matrix, and none that is empty".into()),
             false => self.0.result_shape(&shapes),
         };
-        let shape = shape.map_err(|needs| Error::Operands { name: self.0.label(), needs, shapes })?;
+        let shape =
+            shape.map_err(|needs| Error::Operands { name: self.0.label(), needs, shapes })?;
 
         let cpu = device::cpu();
         let home = inputs.iter().map(Tensor::device).find(|device| *device != cpu);
@@ -187,13 +198,14 @@ impl Host {
     /// The result for tensors on the CPU, which are read in place.
     fn on_cpu(&self, inputs: &[Tensor<2>], shape: Shape) -> Result<Tensor<2>, Error> {
         let unreadable = || Error::Read("they are not in float64 on the CPU".into());
-        let stores = inputs.iter().map(|input| {
-            Some(input.clone().try_into_primitive::<Flex>().ok()?.to_contiguous())
-        });
+        let stores = inputs
+            .iter()
+            .map(|input| Some(input.clone().try_into_primitive::<Flex>().ok()?.to_contiguous()));
         let stores: Vec<_> = stores.collect::<Option<_>>().ok_or_else(unreadable)?;
-        let operands = stores.iter().zip(inputs).map(|(store, input)| {
-            Some(Operand { values: store.as_slice()?, shape: input.dims() })
-        });
+        let operands = stores
+            .iter()
+            .zip(inputs)
+            .map(|(store, input)| Some(Operand { values: store.as_slice()?, shape: input.dims() }));
         let mut out = cpu::zeros(size(shape));
         self.0.run(&operands.collect::<Option<Vec<_>>>().ok_or_else(unreadable)?, &mut out);
         Ok(Tensor::from_data(TensorData::new(out, shape), (&device::cpu(), DType::F64)))

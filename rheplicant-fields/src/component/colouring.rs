@@ -20,9 +20,19 @@ pub(super) enum Colouring {
     White(usize),
     Ar1(usize),
     /// By the sparse factor of a precision that does not change, from this many parameters.
-    Factor { maps: [LinearMap; 2], log_det: f64, rank: usize, parameters: usize },
+    Factor {
+        maps: [LinearMap; 2],
+        log_det: f64,
+        rank: usize,
+        parameters: usize,
+    },
     /// By eigenvectors that stay as they are when the parameter changes.
-    Spectral { maps: [Array; 2], spectrum: Array, pencil: Option<Arc<Pencil>>, log_det: f64 },
+    Spectral {
+        maps: [Array; 2],
+        spectrum: Array,
+        pencil: Option<Arc<Pencil>>,
+        log_det: f64,
+    },
     /// With the number of values down each column.
     Product(Box<[Colouring; 2]>, usize),
 }
@@ -113,7 +123,8 @@ impl Colouring {
     }
 
     /// From white noise to the field, or `back`.
-    pub fn apply(&self, rows: &Field, args: &[Field], back: bool) -> rheplicant::Result<Field> { Ok(match self {
+    pub fn apply(&self, rows: &Field, args: &[Field], back: bool) -> rheplicant::Result<Field> {
+        Ok(match self {
             Self::White(_) => rows.clone(),
             &Self::Ar1(size) => {
                 let later = Array::from_fn([1, size], |_, i| f64::from(i > 0));
@@ -135,7 +146,8 @@ impl Colouring {
             }
             Self::Product(parts, height) => {
                 let [count, size] = rows.shape();
-                let (width, (first, second)) = (size / height, args.split_at(parts[0].parameters()));
+                let (width, (first, second)) =
+                    (size / height, args.split_at(parts[0].parameters()));
                 let swap = |field: Field, [rows, columns]: [usize; 2]| -> Field {
                     let blocks = field.tensor().reshape([count, rows, columns]).swap_dims(1, 2);
                     blocks.reshape([count * columns, rows]).into()
@@ -143,7 +155,9 @@ impl Colouring {
                 let lines = rows.tensor().reshape([count * height, width]).into();
                 let turned = swap(parts[1].apply(&lines, second, back)?, [*height, width]);
                 let both = swap(parts[0].apply(&turned, first, back)?, [width, *height]);
-                both.tensor().reshape([count, size]).into() } })
+                both.tensor().reshape([count, size]).into()
+            }
+        })
     }
 
     /// The logarithm of the sd of each eigenvector.

@@ -72,7 +72,8 @@ impl Fixed {
             part.iter().for_each(|&i| scales[i] = (logs / part.len() as f64).exp());
         }
         let (last, weak) = (size - 1, TREND.powi(-2));
-        let rise = line.map(|_| [(0, 0, weak), (0, last, -weak), (last, 0, -weak), (last, last, weak)]);
+        let rise =
+            line.map(|_| [(0, 0, weak), (0, last, -weak), (last, 0, -weak), (last, last, weak)]);
         let entries = raw.entries().map(|(i, j, value)| (i, j, value * scales[i]));
         let matrix = Sparse::collect([size; 2], entries.chain(rise.into_iter().flatten()));
         let pins = parts.iter().map(|part| (part[part.len() / 2], 1.0)).collect();

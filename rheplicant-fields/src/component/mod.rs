@@ -10,11 +10,11 @@ use std::sync::{Arc, OnceLock};
 
 use rheplicant::{Expr, Shape};
 
-pub(crate) use colouring::inverse_eigenvalues;
 use colouring::Colouring;
+pub(crate) use colouring::inverse_eigenvalues;
 pub(crate) use intrinsic::Fixed;
-pub(crate) use pencil::Pencil;
 use pencil::Law;
+pub(crate) use pencil::Pencil;
 pub(crate) use prior::require_mean;
 pub(crate) use structure::Structure;
 

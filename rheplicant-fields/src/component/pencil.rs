@@ -44,7 +44,9 @@ impl Pencil {
     pub fn check(&self, value: f64) -> rheplicant::Result<()> {
         match self.law {
             Law::Car => require(value.abs() < 1.0, "rho", value, "between -1 and 1"),
-            Law::Leroux => require((0.0..1.0).contains(&value), "mixing", value, "from 0 to under 1"),
+            Law::Leroux => {
+                require((0.0..1.0).contains(&value), "mixing", value, "from 0 to under 1")
+            }
             Law::Wiener => rheplicant::Error::require_positive("the length", value).map(drop),
             Law::Matern(_) => rheplicant::Error::require_positive("the range", value).map(drop),
         }

@@ -104,7 +104,8 @@ impl Geometry {
         let copy = |k: usize| {
             self.edges.iter().map(move |&e| Edge { ends: e.ends.map(|at| at + k * size), ..e })
         };
-        let all = Self::of_edges(self.dimension, self.weights.repeat(count), (0..count).flat_map(copy));
+        let all =
+            Self::of_edges(self.dimension, self.weights.repeat(count), (0..count).flat_map(copy));
         Ok(Self { shape: [count, size], is_line: self.is_line && count == 1, ..all })
     }
 
@@ -177,7 +178,8 @@ fn axis(positions: &[f64]) -> Result<(Vec<f64>, Vec<f64>)> {
         let expected = "finite, with all of them rising or all falling";
         require(false, &format!("position {}", at + 1), found, expected)?;
     }
-    let width = |i: usize| 0.5 * steps[i.saturating_sub(1)..steps.len().min(i + 1)].iter().sum::<f64>();
+    let width =
+        |i: usize| 0.5 * steps[i.saturating_sub(1)..steps.len().min(i + 1)].iter().sum::<f64>();
     let widths = (0..positions.len()).map(|i| if steps.is_empty() { 1.0 } else { width(i) });
     Ok((widths.collect(), steps))
 }

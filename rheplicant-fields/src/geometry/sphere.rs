@@ -43,7 +43,8 @@ impl Geometry {
 fn wall(a: Vector, b: Vector, rivals: impl Iterator<Item = Vector>) -> (f64, f64) {
     let normalised = |v: Vector| (v.map(|x| x / dot(&v, &v).sqrt()), dot(&v, &v).sqrt());
     let (middle, _) = normalised([0, 1, 2].map(|i| a[i] + b[i]));
-    let (along, sine) = normalised([(1, 2), (2, 0), (0, 1)].map(|(i, j)| a[i] * b[j] - a[j] * b[i]));
+    let (along, sine) =
+        normalised([(1, 2), (2, 0), (0, 1)].map(|(i, j)| a[i] * b[j] - a[j] * b[i]));
     // The arc is `middle + t along`, and each rival bounds `t` on one side.
     let (mut low, mut high) = (f64::NEG_INFINITY, f64::INFINITY);
     for rival in rivals {

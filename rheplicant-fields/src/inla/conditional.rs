@@ -26,7 +26,8 @@ impl System {
         let (given, family) = (self.given(point)?, &self.observations);
         let terms = |i: usize, eta| family.terms(self.data[i], given.arguments[i], eta);
         let (nodes, height, gaussian) = self.climb(&given, start.to_vec(), terms)?;
-        let constant: f64 = self.observed().map(|(i, y)| family.constant(y, given.arguments[i])).sum();
+        let constant: f64 =
+            self.observed().map(|(i, y)| family.constant(y, given.arguments[i])).sum();
         let log_density = given.log_density + height + constant - 0.5 * gaussian.log_det;
         Ok(Conditional { given, nodes, gaussian, log_density })
     }
@@ -76,7 +77,8 @@ impl System {
                 let moved = combine(&nodes, 0.5f64.powi(halvings), &step);
                 let found = survey(&moved);
                 // This near the peak, rounding may hide the rise.
-                (found.0 >= height || (distance < 1e-3 && found.0.is_finite())).then_some((moved, found))
+                (found.0 >= height || (distance < 1e-3 && found.0.is_finite()))
+                    .then_some((moved, found))
             };
             let Some(next) = (0..60).find_map(trial) else { break };
             (nodes, (height, gradient, curvatures)) = next;

@@ -1,41 +1,10 @@
 //! The declaration of a latent Gaussian model.
 
 use rheplicant::Array;
-use rheplicant_infer::Prior;
+use rheplicant_infer::Latent;
 
 use super::Observations;
-use crate::{Component, Pc, Result, Sparse};
-
-/// The prior of a hyperparameter. A [`Pc`] or a [`Prior`] with fixed arguments converts into one.
-#[derive(Clone, Debug)]
-pub enum Hyperprior {
-    /// A penalised-complexity prior.
-    Pc(Pc),
-    /// Any other.
-    Plain(Prior),
-}
-
-impl From<Pc> for Hyperprior {
-    fn from(prior: Pc) -> Self {
-        Self::Pc(prior)
-    }
-}
-
-impl From<Prior> for Hyperprior {
-    fn from(prior: Prior) -> Self {
-        Self::Plain(prior)
-    }
-}
-
-impl Hyperprior {
-    /// The value at a standard coordinate, and the log density of that coordinate.
-    pub(super) fn at(&self, u: f64) -> Result<[f64; 2]> {
-        match self {
-            Self::Pc(prior) => prior.at(u),
-            Self::Plain(prior) => Ok(prior.at(u)?),
-        }
-    }
-}
+use crate::{Component, Result, Sparse};
 
 #[derive(Clone, Debug)]
 pub(super) struct Effect {
@@ -51,7 +20,7 @@ pub struct LatentGaussian {
     pub(super) data: Vec<f64>,
     pub(super) observations: Observations,
     pub(super) offset: Array,
-    pub(super) hypers: Vec<(String, Hyperprior)>,
+    pub(super) hypers: Vec<(String, Latent)>,
     pub(super) effects: Vec<(String, Result<Effect>)>,
 }
 
@@ -68,7 +37,8 @@ impl LatentGaussian {
     }
 
     /// Declares a hyperparameter, which the formulas of the effects and the observations may read.
-    pub fn hyper(mut self, name: &str, prior: impl Into<Hyperprior>) -> Self {
+    /// Its prior is a [`Pc`](crate::Pc), or any [`Prior`](rheplicant_infer::Prior) with fixed arguments.
+    pub fn hyper(mut self, name: &str, prior: impl Into<Latent>) -> Self {
         self.hypers.push((name.into(), prior.into()));
         self
     }

@@ -97,14 +97,16 @@ impl<'a> Frame<'a> {
             let at = 2 * (i.max(j) * (i.max(j) + 1) / 2 + i.min(j));
             (falls[at] + falls[at + 1]) / (step * step)
         };
-        let hessian = Mat::from_fn(dim, dim, |i, j| 2.0 * bend(i, j) - 0.5 * (bend(i, i) + bend(j, j)));
+        let hessian =
+            Mat::from_fn(dim, dim, |i, j| 2.0 * bend(i, j) - 0.5 * (bend(i, i) + bend(j, j)));
         let no_peak = || Error::Inla("the hyperparameters have no well-defined peak".into());
         let eigen = hessian.self_adjoint_eigen(Side::Lower).map_err(|_| no_peak())?;
         let values: Vec<f64> = eigen.S().column_vector().iter().copied().collect();
         if !values.iter().all(|value| *value > 0.0 && value.is_finite()) {
             return Err(no_peak());
         }
-        self.axes = &self.axes * Mat::from_fn(dim, dim, |i, j| eigen.U()[(i, j)] / values[j].sqrt());
+        self.axes =
+            &self.axes * Mat::from_fn(dim, dim, |i, j| eigen.U()[(i, j)] / values[j].sqrt());
         self.log_volume -= values.iter().map(|value| 0.5 * value.ln()).sum::<f64>();
         Ok(())
     }
@@ -156,7 +158,8 @@ impl<'a> Frame<'a> {
             (0..2 * dim).map(|k| along(&zero, k / 2, length * [1.0, -1.0][k % 2])).collect()
         };
         let falls = self.falls(&star(2f64.sqrt()))?;
-        let widths: Vec<_> = falls.iter().map(|fall| fall.clamp(0.1, 10.0).sqrt().recip()).collect();
+        let widths: Vec<_> =
+            falls.iter().map(|fall| fall.clamp(0.1, 10.0).sqrt().recip()).collect();
         let width = |axis: usize, z: f64| match [widths[2 * axis], widths[2 * axis + 1]] {
             [ahead, behind] if z == 0.0 => 0.5 * (ahead + behind),
             both => both[usize::from(z < 0.0)],
@@ -168,10 +171,12 @@ impl<'a> Frame<'a> {
         let outer = STRETCH.powi(-2);
         let log_mass = |(index, (z, fall)): (usize, (&Vec<f64>, f64))| {
             let share = if index == 0 { 1.0 - outer } else { outer / (nodes.len() - 1) as f64 };
-            let volume: f64 = z.iter().enumerate().map(|(k, &z)| width(k, z) * TAU.sqrt()).product();
+            let volume: f64 =
+                z.iter().enumerate().map(|(k, &z)| width(k, z) * TAU.sqrt()).product();
             (share * volume).ln() + 0.5 * dot(z, z) - fall
         };
-        let masses: Vec<_> = nodes.iter().zip(self.falls(&places)?).enumerate().map(log_mass).collect();
+        let masses: Vec<_> =
+            nodes.iter().zip(self.falls(&places)?).enumerate().map(log_mass).collect();
         Ok(places.into_iter().zip(masses).collect())
     }
 }
@@ -198,12 +203,18 @@ impl Inla {
             return Ok(Vec::new());
         }
         let descent = Descent { steps: 1, ..Descent::default() };
-        let map = Map { starts: Some(self.starts), descent, polish: Polish::Lbfgs, ..Map::default() };
+        let map =
+            Map { starts: Some(self.starts), descent, polish: Polish::Lbfgs, ..Map::default() };
         let surface = Surface(density, Site::pack([("hyperparameters", [1, dim])]));
         Ok(map.optimise(&surface, driver)?.swap_remove(0).point)
     }
 
-    pub(super) fn design(&self, density: Density, peak: Vec<f64>, driver: &Driver) -> Result<Design> {
+    pub(super) fn design(
+        &self,
+        density: Density,
+        peak: Vec<f64>,
+        driver: &Driver,
+    ) -> Result<Design> {
         let (dim, frame) = (peak.len(), Frame::new(density, peak, driver)?);
         let zero = vec![0.0; dim];
         let sides: Vec<_> = (0..2 * dim).map(|k| along(&zero, k / 2, [0.1, -0.1][k % 2])).collect();

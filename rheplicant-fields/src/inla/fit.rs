@@ -110,7 +110,8 @@ impl InlaFit {
             Marginals { mean, sd: variance.map(f64::sqrt) }
         };
         let named = system.sites.iter();
-        let named = named.map(|site| (site.name.clone(), marginals(count + site.range.start, site.shape)));
+        let named =
+            named.map(|site| (site.name.clone(), marginals(count + site.range.start, site.shape)));
         let effective_parameters = logs.moments.iter().map(|[_, variance]| variance).sum();
         Ok(Self {
             marginals: named.collect(),

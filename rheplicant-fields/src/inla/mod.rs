@@ -8,7 +8,7 @@ mod observations;
 mod system;
 mod twin;
 
-pub use declaration::{Hyperprior, LatentGaussian};
+pub use declaration::LatentGaussian;
 pub use fit::{InlaFit, Marginals};
 pub use observations::Observations;
 

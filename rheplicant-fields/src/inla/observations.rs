@@ -39,9 +39,10 @@ impl Observations {
             Self::Gaussian(_) => (y.is_finite(), "finite"),
             Self::Poisson | Self::NegativeBinomial(_) => (is_count(y), "a count"),
             Self::Bernoulli => (y == 0.0 || y == 1.0, "0 or 1"),
-            Self::Binomial(_) => {
-                (is_count(y) && is_count(arg) && y <= arg, "a count, up to a whole number of trials")
-            }
+            Self::Binomial(_) => (
+                is_count(y) && is_count(arg) && y <= arg,
+                "a count, up to a whole number of trials",
+            ),
         };
         let is_sound = arg.is_finite() && (arg > 0.0 || matches!(self, Self::Binomial(_)));
         if valid && is_sound {

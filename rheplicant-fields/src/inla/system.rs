@@ -4,12 +4,12 @@ use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 use rheplicant::{Array, Expr, Field};
-use rheplicant_infer::{FieldPrior, Site};
+use rheplicant_infer::{FieldPrior, Latent, Model, NoiseModel, Site, Target};
 
-use super::{Hyperprior, LatentGaussian, Observations};
+use super::{LatentGaussian, Observations};
 use crate::error::{require, require_cells};
 use crate::sparse::{Gaussian, Null, Pattern};
-use crate::{Component, Result, Sparse};
+use crate::{Component, Result, Sparse, measured};
 
 /// The most hyperparameters. Their design then has about 300 points.
 pub(super) const MAX_HYPERS: usize = 16;
@@ -28,7 +28,8 @@ struct Block {
 pub(super) struct System {
     pub data: Vec<f64>,
     pub observations: Observations,
-    pub hypers: Vec<(String, Hyperprior)>,
+    /// Each is a model with no data, whose posterior is its prior.
+    pub hypers: Vec<(String, Model)>,
     blocks: Vec<Block>,
     /// The hyperparameters, and then the effects.
     pub sites: Vec<Site>,
@@ -65,6 +66,14 @@ impl System {
         require(!model.effects.is_empty(), "the list of effects", "empty", "one or more")?;
         let (name, expected) = ("the number of hyperparameters", format!("at most {MAX_HYPERS}"));
         require(hypers.len() <= MAX_HYPERS, name, hypers.len(), expected)?;
+        let alone = |(name, prior): (String, Latent)| {
+            let blind = NoiseModel::homoscedastic(f64::INFINITY);
+            let model = measured(prior.regularised(), None, 0.0.into(), blind);
+            let checked = model
+                .and_then(|model| Ok((&model as &dyn Target).check_posterior().map(|()| model)?));
+            Ok((name.clone(), checked.map_err(|error| error.named(&name))?))
+        };
+        let hypers = hypers.into_iter().map(alone).collect::<Result<Vec<_>>>()?;
         let mut offset = each_datum("the offset", &model.offset, data.len())?;
         let bad = offset.iter().copied().find(|value| !value.is_finite());
         require(bad.is_none(), "the offset", bad.unwrap_or(0.0), "finite")?;
@@ -106,7 +115,9 @@ impl System {
         require(count <= most, name, count, format!("at most {most}; use sparser designs"))?;
         let products = || {
             rows.entries().flat_map(|(row, i, a)| {
-                rows.row(row).take_while(move |&(j, _)| j <= i).map(move |(j, b)| (row, i, j, a * b))
+                rows.row(row)
+                    .take_while(move |&(j, _)| j <= i)
+                    .map(move |(j, b)| (row, i, j, a * b))
             })
         };
         let prior = Sparse::join(&precisions, [true; 2]);
@@ -177,12 +188,13 @@ fn numbers(component: &Component, named: &IndexMap<String, Field>) -> Result<Vec
 }
 
 /// The hyperparameters by name, and the log prior of their standard coordinates.
-fn values(hypers: &[(String, Hyperprior)], point: &[f64]) -> Result<(IndexMap<String, Field>, f64)> {
+fn values(hypers: &[(String, Model)], point: &[f64]) -> Result<(IndexMap<String, Field>, f64)> {
     let (mut named, mut total) = (IndexMap::new(), 0.0);
     for ((name, prior), &u) in hypers.iter().zip(point) {
-        let [value, log_density] = prior.at(u).map_err(|error| error.named(name))?;
-        named.insert(name.clone(), Field::scalar(value));
-        total += log_density;
+        let (mut evaluator, mut value) = (prior.evaluator()?, [0.0]);
+        evaluator.physical(&[u], &mut value)?;
+        named.insert(name.clone(), Field::scalar(value[0]));
+        total += evaluator.value(&[u])?;
     }
     Ok((named, total))
 }

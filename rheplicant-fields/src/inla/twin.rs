@@ -15,9 +15,8 @@ impl Inla {
         let block = model.linear_block(&linear)?;
         let is_linear = |site: &&Site| linear.contains(&&*site.name);
         let (sites, others): (Vec<_>, Vec<_>) = model.sites().iter().partition(is_linear);
-        let [own, others] = [sites, others].map(|sites| {
-            sites.into_iter().flat_map(|site| site.range.clone()).collect::<Vec<_>>()
-        });
+        let [own, others] = [sites, others]
+            .map(|sites| sites.into_iter().flat_map(|site| site.range.clone()).collect::<Vec<_>>());
         let solve = |hypers: &[f64]| -> Result<_> {
             let mut point = start.clone();
             others.iter().zip(hypers).for_each(|(&at, step)| point[at] += step);
@@ -25,7 +24,8 @@ impl Inla {
             Ok((block.solve(&at, &Cg::default())?, at))
         };
         let density = |hypers: &[f64]| {
-            let latents = linear.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+            let latents =
+                linear.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
             let too_large = rheplicant_infer::Error::TooLarge { task: "INLA", latents };
             Ok(solve(hypers)?.0.log_marginal()?.ok_or(too_large)?)
         };
@@ -34,8 +34,11 @@ impl Inla {
         let (best, mut at) = solve(&peak)?;
         at.extend(best.mean()?);
         let design = self.design(&density, peak, driver)?;
-        let posterior =
-            design.posterior(model.sites(), self.draws, &driver.child(1), |hypers, count, key| {
+        let posterior = design.posterior(
+            model.sites(),
+            self.draws,
+            &driver.child(1),
+            |hypers, count, key| {
                 let (gaussian, at) = solve(hypers)?;
                 let one: Vec<_> = at.values().flat_map(|value| value.values()).copied().collect();
                 let (draws, mut all) = (gaussian.draws(count, key)?, one.repeat(count));
@@ -43,8 +46,9 @@ impl Inla {
                     own.iter().zip(draws.row_values(index)).for_each(|(&at, &x)| row[at] = x);
                 }
                 Ok(all)
-            })?;
-        Ok(posterior.with_best(&at)?.assess(target)?)
+            },
+        )?;
+        Ok(posterior.assess_at(model, &at)?)
     }
 }
 

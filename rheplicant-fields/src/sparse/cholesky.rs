@@ -62,9 +62,12 @@ impl Pattern {
                 for node in 0..factor.n_supernodes() {
                     let own = factor.supernode_begin()[node]..factor.supernode_end()[node];
                     let (first, values) = (rows.len(), factor.col_ptr_for_val()[node]);
-                    rows.extend(own.clone().chain(factor.supernode(node).pattern().iter().copied()));
+                    rows.extend(
+                        own.clone().chain(factor.supernode(node).pattern().iter().copied()),
+                    );
                     let (end, height) = (rows.len(), rows.len() - first);
-                    columns.extend((0..own.len()).map(|k| (first + k..end, values + k * height + k)));
+                    columns
+                        .extend((0..own.len()).map(|k| (first + k..end, values + k * height + k)));
                 }
             }
         }

@@ -50,7 +50,8 @@ impl Null {
         let picks = Sparse::collect([free.len(), height], picks);
         let rows = [self.rows.kronecker(&Sparse::identity(width)), picks.kronecker(&other.rows)];
         let down = self.pins.iter().flat_map(|&(i, a)| (0..width).map(move |j| (i * width + j, a)));
-        let across = free.iter().flat_map(|i| other.pins.iter().map(move |p| (i * width + p.0, p.1)));
+        let across =
+            free.iter().flat_map(|i| other.pins.iter().map(move |p| (i * width + p.0, p.1)));
         Self { rows: Sparse::join(&rows, [true, false]), pins: down.chain(across).collect() }
     }
 

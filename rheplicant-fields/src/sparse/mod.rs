@@ -43,7 +43,10 @@ impl Sparse {
         Self::new(matrix.shape(), kept.map(|(at, &value)| (at / width, at % width, value)))
     }
 
-    pub(crate) fn collect([height, width]: Shape, entries: impl IntoIterator<Item = Entry>) -> Self {
+    pub(crate) fn collect(
+        [height, width]: Shape,
+        entries: impl IntoIterator<Item = Entry>,
+    ) -> Self {
         let mut entries: Vec<_> = entries.into_iter().collect();
         entries.sort_by_key(|&(row, column, _)| (row, column));
         let (mut starts, mut columns, mut values) = (vec![0; height + 1], Vec::new(), Vec::new());

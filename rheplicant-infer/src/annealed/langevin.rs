@@ -1,8 +1,8 @@
 //! Langevin dynamics, which is Hamiltonian dynamics with a new momentum at every step.
 
+use super::located;
 use super::tempered::{Level, Tempering, top_curvature};
 use super::walker::Walker;
-use super::located;
 use crate::error::require;
 use crate::nuts::{Frame, InverseMass, check_tuning};
 use crate::posterior::check_size;
@@ -77,7 +77,8 @@ impl Engine for Langevin {
         let tempering = Tempering::new(model)?;
         let peak = tempering.peak(&self.map, &driver.child(0))?.point;
         let origin = tempering.origin(&peak, tempering.curvature(&peak)?.as_ref(), 1.0);
-        let level = Level { temperature: self.temperature, ..Level::cold(tempering.final_blur(&peak)?) };
+        let level =
+            Level { temperature: self.temperature, ..Level::cold(tempering.final_blur(&peak)?) };
         let mut tempered = tempering.at(level);
         let frame = &mut Frame::new(&mut tempered, &origin);
         let first = Point::new(frame, vec![0.0; dim])?;
@@ -106,7 +107,8 @@ impl Engine for Langevin {
             Ok((chain.values, chain.lost))
         })?;
         let (values, lost): (Vec<_>, Vec<usize>) = chains.into_iter().unzip();
-        let mut posterior = Posterior::markov("langevin", model.sites(), self.chains, values.concat());
+        let mut posterior =
+            Posterior::markov("langevin", model.sites(), self.chains, values.concat());
         target.evaluator()?.physical(&peak, &mut posterior.best)?;
         if !self.metropolis {
             let (count, excess) = (lost.iter().sum(), (1.0 - 0.5 * self.step).sqrt().recip() - 1.0);

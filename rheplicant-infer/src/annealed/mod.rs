@@ -89,7 +89,8 @@ impl Run<'_> {
     fn level(&self, index: usize) -> (Level, Origin) {
         let last = self.settings.levels - 1;
         // Without a score, nothing changes once the noise has grown by only a hundredth.
-        let least = if self.final_blur > 0.0 { self.final_blur } else { 0.1 / self.row_norm.sqrt() };
+        let least =
+            if self.final_blur > 0.0 { self.final_blur } else { 0.1 / self.row_norm.sqrt() };
         let blur = WIDEST * (least.min(WIDEST) / WIDEST).powf(index.min(last) as f64 / last as f64);
         let weight = if index < last { (1.0 + blur * blur * self.row_norm).recip() } else { 1.0 };
         let origin = self.tempering.origin(&self.peak, self.curvature.as_ref(), weight);
@@ -117,7 +118,10 @@ impl Run<'_> {
         let ((level, origin), round) = (self.level(state.done), state.done.checked_sub(levels));
         let memory = || Ok(self.tempering.at(level));
         let mut points = driver.batches("", draws, memory, |tempered, chain, _| {
-            Point::new(&mut Frame::new(tempered, &origin), origin.whiten(state.points[chain].clone()))
+            Point::new(
+                &mut Frame::new(tempered, &origin),
+                origin.whiten(state.points[chain].clone()),
+            )
         })?;
         let mass = metric(&points);
         let moves = if round.is_some() { self.settings.final_moves } else { self.settings.moves };
@@ -167,13 +171,15 @@ fn remembered(before: &[Vec<f64>], after: &[Vec<f64>]) -> Option<usize> {
     let (count, dim) = (before.len() as f64, before[0].len());
     let allowed = 0.1 + ((2.0 * (dim as f64).ln()).sqrt() + 1.5) / count.sqrt();
     let memory = |element: usize| {
-        let [old, new] = [before, after].map(|all| all.iter().map(|x| x[element]).collect::<Vec<_>>());
+        let [old, new] =
+            [before, after].map(|all| all.iter().map(|x| x[element]).collect::<Vec<_>>());
         let ((old_mean, old_variance), (mean, variance)) = (moments(&old), moments(&new));
         let products = old.iter().zip(&new).map(|(old, new)| (old - old_mean) * (new - mean));
         let correlation = products.sum::<f64>() / count / (old_variance * variance).sqrt();
         correlation.max((mean - old_mean).abs() / (2.0 * variance).sqrt())
     };
-    let worst = (0..dim).map(|element| (element, memory(element))).max_by(|a, b| a.1.total_cmp(&b.1));
+    let worst =
+        (0..dim).map(|element| (element, memory(element))).max_by(|a, b| a.1.total_cmp(&b.1));
     worst.filter(|(_, memory)| memory.is_nan() || *memory > allowed).map(|(element, _)| element)
 }
 
@@ -186,7 +192,8 @@ impl Engine for Annealed {
         let expected = format!("between 20 and {most} for this model");
         require((20..=most).contains(&self.draws), "draws", self.draws, &expected)?;
         require((2..=10_000).contains(&self.levels), "levels", self.levels, "between 2 and 10000")?;
-        let counts = [("moves", self.moves), ("final_moves", self.final_moves), ("steps", self.steps)];
+        let counts =
+            [("moves", self.moves), ("final_moves", self.final_moves), ("steps", self.steps)];
         for (name, count) in counts {
             require((1..=10_000).contains(&count), name, count, "between 1 and 10000")?;
         }
@@ -210,10 +217,14 @@ impl Engine for Annealed {
         };
         driver.begin("annealing", self.levels + 1 + self.retries);
         let (quiet, key) = (driver.silent().child(1), driver.key().child(2));
-        let state = driver.iterate(key, || run.start(&quiet.child(0)), |state: &mut State| {
-            driver.advance();
-            run.advance(state, &quiet.child(1 + state.done as u64))
-        })?;
+        let state = driver.iterate(
+            key,
+            || run.start(&quiet.child(0)),
+            |state: &mut State| {
+                driver.advance();
+                run.advance(state, &quiet.child(1 + state.done as u64))
+            },
+        )?;
 
         let (mut evaluator, mut values) = (target.evaluator()?, state.points.concat());
         for (point, values) in state.points.iter().zip(values.chunks_mut(target.dim())) {

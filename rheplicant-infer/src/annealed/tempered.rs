@@ -48,7 +48,8 @@ impl<'a> Tempering<'a> {
         let valued = model.joint.function(number(), |joint, inputs, device| {
             let (space, weight) = (&joint.space, Field::from(inputs[inputs.len() - 1].clone()));
             let values = space.physical(inputs)?;
-            let prior = space.standard_log_prior(inputs) + space.valued_penalties(inputs, &values)?;
+            let prior =
+                space.standard_log_prior(inputs) + space.penalties(inputs, &values, true)?;
             Ok(vec![joint.data_terms(&values, device)? * weight + prior])
         })?;
         let score = || {
@@ -133,7 +134,7 @@ impl<'a> Tempering<'a> {
             }
         }
         let converged = distance <= map.tolerance;
-        Ok(Optimum { point, log_density: f64::NAN, distance, converged, factor: None })
+        Ok(Optimum { point, log_density: 0.0, distance, converged, factor: None })
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::collapsed::Marginal;
 use crate::{
-    Block, BlockEngine, Cg, Driver, Engine, Error, Exact, Model, Nuts, Plan, Posterior, Result,
-    Target,
+    Annealed, Block, BlockEngine, Cg, Driver, Engine, Error, Exact, Map, Model, Nuts, Plan,
+    Posterior, Result, Start, Target,
 };
 
 /// The engine that [`Auto`] picks.
@@ -22,6 +22,9 @@ pub struct Route {
 /// 3. `collapsed_nuts` if those that are can be integrated out cheaply;
 /// 4. `nuts` if the whole model's curvature can be factorised, since whitened NUTS then outruns sweeps;
 /// 5. `plan`, with the linear latents as one block and the rest as another.
+///
+/// Before all those, a field whose prior is a penalty or a score gets `annealed_hmc`, with one chain for
+/// each of NUTS's draws.
 ///
 /// If the posterior turns out to saturate a digitiser, `nuts` takes over.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -42,6 +45,7 @@ impl Default for Auto {
 }
 
 enum Choice {
+    Annealed,
     Exact,
     Nuts,
     Collapsed(Box<Marginal>),
@@ -54,8 +58,17 @@ impl Auto {
         self.choose(model).map(|(_, route)| route)
     }
 
+    fn annealed(&self) -> Annealed {
+        let map = if let Start::Map(map) = &self.nuts.start { map.clone() } else { Map::default() };
+        Annealed { draws: self.nuts.draws, map, ..Annealed::default() }
+    }
+
     fn choose(&self, model: &Model) -> Result<(Choice, Route)> {
         self.check(model)?;
+        if let Some(name) = model.unnormalised() {
+            let reason = format!("the prior on the field `{name}` is not Gaussian");
+            return Ok((Choice::Annealed, Route { engine: "annealed_hmc", reason }));
+        }
         let linear = model.conjugate_group()?;
         let others: Vec<_> =
             model.all().into_iter().filter(|index| !linear.contains(index)).collect();
@@ -121,7 +134,11 @@ impl Engine for Auto {
     fn check(&self, target: &dyn Target) -> Result<()> {
         let model = target.require_model("auto")?;
         crate::error::require(self.retries <= 5, "retries", self.retries, "at most 5")?;
-        self.nuts.check(model)
+        if model.unnormalised().is_some() {
+            self.annealed().check(model)
+        } else {
+            self.nuts.check(model)
+        }
     }
 
     fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
@@ -135,6 +152,7 @@ impl Engine for Auto {
                 Exact { chains: nuts.chains, draws: nuts.draws, cg }.fit(model, driver)
             }
             Choice::Nuts => plain(),
+            Choice::Annealed => self.annealed().fit(model, driver),
             Choice::Collapsed(marginal) => marginal.sample(&nuts, self.retries, driver),
             Choice::Plan(blocks) => Plan { blocks, nuts, cg }.fit(model, driver),
         };

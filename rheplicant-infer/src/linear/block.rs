@@ -202,6 +202,16 @@ impl Gaussian {
         Ok(known.then(|| log_likelihood - 0.5 * dot(&mean, &mean) - self.guide.factor.log_det()))
     }
 
+    /// The log density of the data and the other latents' standard coordinates, with the block
+    /// integrated out.
+    pub fn log_marginal(&self) -> Result<Option<f64>> {
+        let volume = 0.5 * self.block.positions.len() as f64 * std::f64::consts::TAU.ln();
+        let joint = crate::Target::evaluator(&self.block.model)?.value(&self.point)?;
+        let known =
+            self.guide.exact && self.block.model.require_fixed_noise(&self.block.members).is_ok();
+        Ok(known.then(|| joint + volume - self.guide.factor.log_det()))
+    }
+
     /// Independent draws, one in each row.
     pub fn draws(&self, count: usize, driver: impl Into<Driver>) -> Result<Array> {
         let (block, driver) = (&self.block, driver.into());

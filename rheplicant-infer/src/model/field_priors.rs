@@ -44,9 +44,18 @@ impl Space {
     }
 
     /// The log density that the penalties give the standard coordinates, whose `values` these are.
-    pub fn penalties(&self, standard: &[Tensor<2>], values: &Fields) -> rheplicant::Result<Field> {
+    /// One that has only a score is an error, unless `skip_scores`.
+    pub fn penalties(
+        &self,
+        standard: &[Tensor<2>],
+        values: &Fields,
+        skip_scores: bool,
+    ) -> rheplicant::Result<Field> {
         let mut total = Field::scalar(0.0);
         for (index, whole) in self.each_whole().filter(|&(index, _)| self.is_penalised(index)) {
+            if skip_scores && !whole.prior.has_value() {
+                continue;
+            }
             let prior = whole.given(&before(values, index), self.state.grid())?;
             let log_det = prior.log_det(&standard[index].clone().into())?;
             total = total + prior.density(&values[index])? + log_det;

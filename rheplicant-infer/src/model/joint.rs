@@ -68,7 +68,7 @@ impl Joint {
     }
 
     /// The log-likelihood, the factors, and the Jeffreys prior that comes from the likelihood.
-    fn data_terms(&self, values: &Fields, device: &Device) -> Result<Field> {
+    pub fn data_terms(&self, values: &Fields, device: &Device) -> Result<Field> {
         let (prediction, scale) = self.observe(values, device)?;
         let [log_likelihood, _] = self.likelihood.score(&prediction, scale.as_ref());
         let total = log_likelihood + self.space.log_factor(values, device)?;
@@ -114,7 +114,7 @@ impl Joint {
             let values = joint.space.physical(standard)?;
             let prior = if jacobian {
                 joint.space.standard_log_prior(standard)
-                    + joint.space.penalties(standard, &values)?
+                    + joint.space.penalties(standard, &values, false)?
             } else {
                 joint.space.log_prior(&values)?
             };

@@ -9,6 +9,7 @@ mod joint;
 mod linearity;
 mod operations;
 mod owned;
+mod penalties;
 mod processing;
 mod space;
 mod stage_noise;
@@ -325,7 +326,7 @@ impl Model {
     }
 
     /// Refuses a model that cannot be sampled.
-    pub(crate) fn require_priors(&self) -> Result<()> {
+    pub(crate) fn require_priors_or_scores(&self) -> Result<()> {
         let covered = |index| {
             self.joint.space.is_penalised(index)
                 || self

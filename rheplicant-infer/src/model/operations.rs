@@ -46,6 +46,15 @@ impl Model {
         declared.build()
     }
 
+    /// The model with another prior on the latent `name`, which keeps its shape and its start.
+    pub fn with_prior(&self, name: &str, prior: impl Into<Latent>) -> Result<Self> {
+        let (index, mut declared) = (self.joint.space.index(name)?, self.declarations());
+        let (own, new) = (&mut declared.latents[index].1, prior.into());
+        own.regularised |= new.regularised;
+        (own.prior, own.whole) = (new.prior, new.whole);
+        declared.build()
+    }
+
     /// The model with one more [factor](ModelBuilder::factor).
     pub fn factor(&self, name: &str, log_density: Expr) -> Result<Self> {
         self.declarations().factor(name, self.expand(&log_density)).build()

@@ -35,6 +35,9 @@ impl Model {
 
     /// Refuses a model whose density is not finite at its starting values, and says why.
     pub fn check_start(&self) -> Result<()> {
+        if self.scored().is_some() {
+            return crate::annealed::Tempering::new(self)?.check_start().map(drop);
+        }
         let target = self.target();
         let point = Point::new(&mut *target.evaluator()?, target.start())?;
         if point.value.is_finite() { Ok(()) } else { Err(no_start(&target, &point.x)) }

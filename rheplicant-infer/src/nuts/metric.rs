@@ -47,7 +47,7 @@ impl Metric {
 }
 
 /// The inverse mass `D (I + U (L - I) U^T) D`, for scales `D`, directions `U` and stretches `L`.
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct InverseMass {
     scales: Vec<f64>,
     directions: Vec<(Vec<f64>, f64)>,

@@ -9,11 +9,13 @@ mod tree;
 mod warmup;
 
 pub(crate) use chain::Chain;
-pub(crate) use metric::InverseMass;
 pub use metric::Metric;
+pub(crate) use metric::{InverseMass, Moments};
 pub use start::Start;
 pub(crate) use start::{Frame, Origin, first_points, peaks};
+pub(crate) use step_size::DualAverage;
 pub(crate) use transition::{DIVERGENCE, Transition, acceptance};
+pub(crate) use tree::{Integrator, Trajectory};
 pub(crate) use warmup::{Tuner, check_tuning};
 
 use crate::error::require;

@@ -5,7 +5,7 @@ const DELAY: f64 = 10.0;
 const FORGETTING: f64 = 0.75;
 
 #[derive(serde::Serialize, serde::Deserialize)]
-pub(super) struct DualAverage {
+pub(crate) struct DualAverage {
     centre: f64,
     count: f64,
     shortfall: f64,

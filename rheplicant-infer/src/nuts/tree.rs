@@ -38,7 +38,7 @@ struct Tree {
 
 /// The buffers of a chain's trajectories, so that a step allocates nothing.
 #[derive(serde::Serialize, serde::Deserialize)]
-pub(super) struct Trajectory {
+pub(crate) struct Trajectory {
     /// The growing end, and then the other.
     tips: [Tip; 2],
     /// The whole trajectory, its newest half, and a spare for each level below.
@@ -46,7 +46,7 @@ pub(super) struct Trajectory {
 }
 
 /// All that stays fixed during one trajectory.
-pub(super) struct Integrator<'a> {
+pub(crate) struct Integrator<'a> {
     pub evaluator: &'a mut dyn Evaluator,
     pub mass: &'a mut InverseMass,
     pub stream: &'a mut Stream,
@@ -112,9 +112,25 @@ impl Trajectory {
 
     /// The acceptance of a single step from `point`.
     pub fn one_step(&mut self, point: &Point, integrator: &mut Integrator) -> Result<f64> {
-        let before = self.tips[0].launch(point, integrator);
-        let after = self.tips[0].leapfrog(integrator.step_size, integrator)?;
-        Ok(if after.is_finite() { (before - after).exp().min(1.0) } else { 0.0 })
+        let (_, drop) = self.fly(point, 1, integrator)?;
+        Ok(if drop.is_finite() { drop.exp().min(1.0) } else { 0.0 })
+    }
+
+    /// The end of `steps` steps from `point`, and the drop in energy on the way.
+    pub fn fly(
+        &mut self,
+        point: &Point,
+        steps: usize,
+        integrator: &mut Integrator,
+    ) -> Result<(&Point, f64)> {
+        let (before, mut drop) = (self.tips[0].launch(point, integrator), 0.0);
+        for _ in 0..steps {
+            drop = before - self.tips[0].leapfrog(integrator.step_size, integrator)?;
+            if !drop.is_finite() {
+                break;
+            }
+        }
+        Ok((&self.tips[0].point, drop))
     }
 }
 

@@ -1,17 +1,30 @@
 //! Peaks under a penalty with corners, whose curvature the Fisher information does not know.
 
 use super::{Map, Optimum, distance, lbfgs};
+use crate::annealed::Tempering;
 use crate::model::View;
 use crate::target::{Point, no_start};
-use crate::{Evaluator, Model, Result, Target, Values};
+use crate::{Driver, Evaluator, Model, Result, Target, Values};
 
 /// L-BFGS goes on for up to so many rounds of so many steps.
 const ROUNDS: usize = 20;
 const STEPS: usize = 1000;
 
 impl Map {
+    /// As [`optimise`](Self::optimise), with more patience for corners. A score has one start.
+    pub(crate) fn search(&self, view: &View, driver: &Driver) -> Result<Vec<Optimum>> {
+        if view.model.scored().is_some() {
+            return Ok(vec![Tempering::new(view.model)?.peak(self, driver)?]);
+        }
+        let mut ends = self.optimise(view, driver)?;
+        if view.model.unnormalised().is_some() {
+            ends[0] = self.persist(&mut *view.evaluator()?, ends[0].clone())?;
+        }
+        Ok(ends)
+    }
+
     /// `end`, carried further by L-BFGS until it converges or stops rising.
-    pub(super) fn persist(&self, evaluator: &mut dyn Evaluator, end: Optimum) -> Result<Optimum> {
+    fn persist(&self, evaluator: &mut dyn Evaluator, end: Optimum) -> Result<Optimum> {
         let (mut point, factor) = (Point::new(evaluator, end.point)?, end.factor);
         for _ in 0..ROUNDS {
             let before = point.value;

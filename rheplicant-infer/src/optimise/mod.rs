@@ -1,6 +1,7 @@
 //! The optimiser: from several starts, a rough descent and then a polish to a stationary point.
 
 mod adam;
+mod corners;
 mod descent;
 mod hessian;
 mod lbfgs;
@@ -210,7 +211,7 @@ impl Engine for Map {
     fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
         let model = target.require_model("map")?;
         self.check(model)?;
-        let ends = self.optimise(&View { model, jacobian: self.jacobian }, driver)?;
+        let ends = self.search(&View { model, jacobian: self.jacobian }, driver)?;
         let mut posterior =
             Posterior::point("map", model.sites(), model.physical_flat(&ends[0].point)?);
         let tally = Tally::new(&ends);

@@ -108,6 +108,21 @@ impl Posterior {
         Ok(Self::markov(engine, sites, chains, draws.into_values()))
     }
 
+    /// From independent draws, one in each row.
+    pub fn from_draws(engine: &str, sites: &[Site], draws: Array) -> Result<Self> {
+        Ok(Self { kind: Kind::Independent, ..Self::from_chains(engine, sites, 1, draws)? })
+    }
+
+    /// Refuses a number of draws, each of `dim` values, that a posterior cannot hold.
+    pub fn check_size(draws: usize, dim: usize) -> Result<()> {
+        check_draws(1, draws, dim)
+    }
+
+    /// With `best` as the most probable point of `model`, and [assessed](Self::assess) there.
+    pub fn assess_at(self, model: &crate::Model, best: &Values) -> Result<Self> {
+        Self { best: model.joint.space.flatten(best)?, ..self }.assess(model)
+    }
+
     pub(crate) fn independent(
         engine: &str,
         sites: &[Site],
@@ -163,7 +178,10 @@ impl Posterior {
         self.notes.extend(model.field_notes(&self.best)?);
         let space = &model.joint.space;
         let has_factors = !space.factors.is_empty() || space.wholes.iter().any(Option::is_some);
-        let density = has_factors.then(|| model.standard_density(true)).transpose()?;
+        self.log_evidence = self.log_evidence.filter(|_| model.unnormalised().is_none());
+        let density = (has_factors && model.scored().is_none())
+            .then(|| model.standard_density(true))
+            .transpose()?;
         let fallback = model.fallback().or(density.and_then(|density| density.fallback()));
         self.notes.extend(
             fallback

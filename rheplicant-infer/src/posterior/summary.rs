@@ -61,6 +61,11 @@ pub enum Problem {
          more steps, or start elsewhere."
     )]
     NotStationary { distance: f64 },
+    #[error(
+        "The chains had not mixed in `{latent}` by the end. Allow more final moves or steps. If it has \
+         separate peaks, their shares of the draws are only approximate."
+    )]
+    Unmixed { latent: String },
     #[error("The peak is flat, or a saddle, along `{latent}`. Sample by NUTS.")]
     Flat { latent: String },
     #[error(

@@ -69,7 +69,10 @@ impl Legendre {
     /// The rings that order `m` reaches, in bands.
     pub fn bands(&self, m: usize) -> impl Iterator<Item = Range<usize>> {
         let (first, end) = (self.reach.partition_point(|&reach| reach < m), self.rings.len());
-        (first + 1..=end).rev().step_by(BAND).map(move |end| end.saturating_sub(BAND).max(first)..end)
+        (first + 1..=end)
+            .rev()
+            .step_by(BAND)
+            .map(move |end| end.saturating_sub(BAND).max(first)..end)
     }
 
     /// Writes the scaled functions of order `m`: a row for each degree, a column for each ring.
@@ -77,7 +80,11 @@ impl Legendre {
         let width = band.len();
         table.resize(table.len().max((self.lmax + 1 - m) * width), 0.0);
         table[..width].copy_from_slice(&self.starts[m * self.rings.len()..][band.clone()]);
-        pulp::Arch::new().dispatch(Recursion { table, cos: &self.cos[band], steps: &self.steps[m] });
+        pulp::Arch::new().dispatch(Recursion {
+            table,
+            cos: &self.cos[band],
+            steps: &self.steps[m],
+        });
     }
 
     /// For even and for odd `l - m`: the first row of a band's table that matters, and how many do.
@@ -92,7 +99,14 @@ impl Legendre {
 
     /// Adds to `sums`, which has a row for each degree, the sums over the rings. Ring `r` has a row
     /// of even terms and then one of odd terms at `rings[r * stride]`.
-    pub fn analyse(&self, m: usize, rings: &[f64], stride: usize, sums: &mut [f64], table: &mut Vec<f64>) {
+    pub fn analyse(
+        &self,
+        m: usize,
+        rings: &[f64],
+        stride: usize,
+        sums: &mut [f64],
+        table: &mut Vec<f64>,
+    ) {
         let columns = sums.len() / (self.lmax + 1 - m);
         for band in self.bands(m) {
             self.tabulate(m, band.clone(), table);
@@ -102,7 +116,12 @@ impl Legendre {
                     strided_mut(sums, first * columns, [count, columns], 2 * columns),
                     Accum::Add,
                     strided(table, first * width, [count, width], 2 * width),
-                    strided(rings, band.start * stride + parity * columns, [width, columns], stride),
+                    strided(
+                        rings,
+                        band.start * stride + parity * columns,
+                        [width, columns],
+                        stride,
+                    ),
                     SCALE.recip(),
                     Par::Seq,
                 );
@@ -147,7 +166,9 @@ impl pulp::WithSimd for Recursion<'_> {
         let Some(first) = rows.next() else { return };
         let (mut last, mut before) = (&*first, &*first);
         for (row, &[c, ratio]) in rows.zip(self.steps) {
-            for ((value, cos), (last, before)) in row.iter_mut().zip(self.cos).zip(last.iter().zip(before)) {
+            for ((value, cos), (last, before)) in
+                row.iter_mut().zip(self.cos).zip(last.iter().zip(before))
+            {
                 *value = c * cos * last - ratio * before;
             }
             (last, before) = (row, last);

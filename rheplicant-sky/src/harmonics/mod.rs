@@ -121,7 +121,8 @@ impl Sphere {
     pub fn analysis(&self, maps: Tensor<2>, iterations: usize) -> Result<Alm> {
         let (nside, degrees) = (self.healpix().nside(), self.degrees());
         if degrees.lmax >= 3 * nside {
-            let expected = format!("at most {}, which is all that nside {nside} resolves", 3 * nside - 1);
+            let expected =
+                format!("at most {}, which is all that nside {nside} resolves", 3 * nside - 1);
             return Err(Error::setting("lmax", degrees.lmax, expected));
         }
         let area = 4.0 * PI / self.healpix().pixels() as f64;
@@ -155,8 +156,13 @@ impl Alm {
     pub fn new(values: Tensor<2>, lmax: usize) -> Result<Self> {
         let ([rows, width], degrees) = (values.dims(), Degrees::new(lmax)?);
         if rows == 0 || width != degrees.width() {
-            let expected = format!("rows of {} real and imaginary parts, for lmax {lmax}", degrees.width());
-            return Err(Error::shape("the array of coefficients", format!("{rows} x {width}"), expected));
+            let expected =
+                format!("rows of {} real and imaginary parts, for lmax {lmax}", degrees.width());
+            return Err(Error::shape(
+                "the array of coefficients",
+                format!("{rows} x {width}"),
+                expected,
+            ));
         }
         Ok(Self { values, degrees })
     }

@@ -63,7 +63,9 @@ impl RingPair {
         for (line, (north, south)) in lines.chunks_exact_mut(len + PADDING).zip(rings) {
             let pixels = line.iter_mut().zip(north);
             match south {
-                Some(south) => pixels.zip(south).for_each(|((z, n), s)| *z = Complex64::new(n + s, n - s)),
+                Some(south) => {
+                    pixels.zip(south).for_each(|((z, n), s)| *z = Complex64::new(n + s, n - s))
+                }
                 None => pixels.for_each(|(z, n)| *z = n.into()),
             }
             self.fft.process_with_scratch(&mut line[..len], scratch);
@@ -71,7 +73,9 @@ impl RingPair {
         let rows = terms.as_chunks_mut::<2>().0.chunks_exact_mut(2 * maps);
         for (rows, (phase, [plus, minus])) in rows.zip(self.orders()) {
             let (even, odd) = rows.split_at_mut(maps);
-            for ((even, odd), line) in even.iter_mut().zip(odd).zip(lines.chunks_exact(len + PADDING)) {
+            for ((even, odd), line) in
+                even.iter_mut().zip(odd).zip(lines.chunks_exact(len + PADDING))
+            {
                 let (a, b) = (line[plus], line[minus].conj());
                 let (sum, gap) = ((a + b) * phase, (a - b) * phase);
                 (*even, *odd) = ([sum.re, sum.im], [gap.im, -gap.re]);
@@ -92,8 +96,11 @@ impl RingPair {
         lines.fill(Complex64::ZERO);
         for (rows, (phase, [plus, minus])) in terms.chunks(stride).zip(self.orders()) {
             let (even, odd) = rows.as_chunks::<2>().0.split_at(maps);
-            for ((even, odd), line) in even.iter().zip(odd).zip(lines.chunks_exact_mut(len + PADDING)) {
-                let [even, odd] = [even, odd].map(|&[re, im]| Complex64::new(re, im) * phase.conj());
+            for ((even, odd), line) in
+                even.iter().zip(odd).zip(lines.chunks_exact_mut(len + PADDING))
+            {
+                let [even, odd] =
+                    [even, odd].map(|&[re, im]| Complex64::new(re, im) * phase.conj());
                 line[minus] += Complex64::new(even.re - odd.im, even.im + odd.re);
                 line[plus] += Complex64::new(even.re + odd.im, odd.re - even.im);
             }

@@ -34,7 +34,8 @@ impl HostOp for Rotate {
 
     fn compute(&self, inputs: &[Operand], out: &mut [f64]) {
         let (degrees, width) = (self.degrees, self.degrees.width());
-        let blocks = inputs[0].values.par_chunks(BLOCK * width).zip(out.par_chunks_mut(BLOCK * width));
+        let blocks =
+            inputs[0].values.par_chunks(BLOCK * width).zip(out.par_chunks_mut(BLOCK * width));
         blocks.enumerate().for_each(|(block, (from, to))| {
             let rows = block * BLOCK..block * BLOCK + from.len() / width;
             let rotations = rows.map(|row| self.rotations[row % self.rotations.len()]);
@@ -56,10 +57,17 @@ impl HostOp for Rotate {
     }
 
     /// A rotation is orthogonal once each coefficient counts for its negative order too.
-    fn backward(&self, _: usize, _: &[Tensor<2>], _: Tensor<2>, cotangent: Tensor<2>) -> Result<Tensor<2>, Error> {
+    fn backward(
+        &self,
+        _: usize,
+        _: &[Tensor<2>],
+        _: Tensor<2>,
+        cotangent: Tensor<2>,
+    ) -> Result<Tensor<2>, Error> {
         let weights = self.degrees.weights(&cotangent.device());
         let rotations = self.rotations.iter().map(|rotation| rotation.inverse()).collect();
-        Ok(Self { degrees: self.degrees, rotations }.apply(&[cotangent / weights.clone()])? * weights)
+        Ok(Self { degrees: self.degrees, rotations }.apply(&[cotangent / weights.clone()])?
+            * weights)
     }
 
     fn is_linear(&self, _: &[bool]) -> bool {

@@ -102,6 +102,7 @@ fn unpair(x: Tensor<2>) -> Tensor<2> {
 fn regroup(x: Tensor<2>, groups: usize) -> Tensor<2> {
     let x = pair(x);
     let (rows, device) = (x.dims()[0], x.device());
-    let order: Vec<_> = (0..rows).map(|row| row % groups * (rows / groups) + row / groups).collect();
+    let order: Vec<_> =
+        (0..rows).map(|row| row % groups * (rows / groups) + row / groups).collect();
     x.select(0, math::indices(&order, &device))
 }

@@ -98,14 +98,16 @@ impl Plan {
             let weight = if m == 0 { [1.0, 0.0] } else { [weight; 2] };
             for (map, alm) in alm.chunks_exact(width).enumerate() {
                 let gathered = gathered.as_chunks_mut::<2>().0[map..].iter_mut().step_by(count);
-                for (to, from) in gathered.zip(alm[self.degrees.column(m, m)..].as_chunks::<2>().0) {
+                for (to, from) in gathered.zip(alm[self.degrees.column(m, m)..].as_chunks::<2>().0)
+                {
                     *to = [from[0] * weight[0], from[1] * weight[1]];
                 }
             }
             self.legendre.synthesise(m, gathered, terms, table);
         });
 
-        let mut north = columns(out, self.healpix.pixels(), self.healpix.rings().map(|ring| ring.len));
+        let mut north =
+            columns(out, self.healpix.pixels(), self.healpix.rings().map(|ring| ring.len));
         let mut south: Vec<_> = north.drain(self.pairs.len()..).rev().map(Some).collect();
         south.push(None);
         let jobs = north.into_par_iter().zip(south).enumerate().with_min_len(self.share(count));
@@ -179,7 +181,13 @@ impl HostOp for Transform {
         spare().push(memory);
     }
 
-    fn backward(&self, _: usize, _: &[Tensor<2>], _: Tensor<2>, cotangent: Tensor<2>) -> Result<Tensor<2>, Error> {
+    fn backward(
+        &self,
+        _: usize,
+        _: &[Tensor<2>],
+        _: Tensor<2>,
+        cotangent: Tensor<2>,
+    ) -> Result<Tensor<2>, Error> {
         let direction = match self.direction {
             Direction::ToHarmonics => Direction::ToMaps,
             Direction::ToMaps => Direction::ToHarmonics,

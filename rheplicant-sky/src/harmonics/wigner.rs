@@ -34,7 +34,8 @@ impl Turner {
             let mut phases = vec![0.0; 2 * orders * columns];
             for (m, rows) in phases.chunks_exact_mut(2 * columns).enumerate() {
                 for (column, angles) in angles.iter().enumerate() {
-                    (rows[columns + column], rows[column]) = (m as f64 * (angles[which] + offset)).sin_cos();
+                    (rows[columns + column], rows[column]) =
+                        (m as f64 * (angles[which] + offset)).sin_cos();
                 }
             }
             phases
@@ -54,7 +55,8 @@ impl Turner {
         }
         for m in (1..=l).rev() {
             let (lower, upper) = d.split_at_mut(m * n);
-            let (step, back) = (2.0 / root(l + m, l + 1 - m), root(l - m, l + m + 1) / root(l + m, l + 1 - m));
+            let (step, back) =
+                (2.0 / root(l + m, l + 1 - m), root(l - m, l + m + 1) / root(l + m, l + 1 - m));
             // The top row has none above it, and `back` is zero there.
             let above = upper.get(n..n + m).unwrap_or(upper);
             for (k, out) in lower[(m - 1) * n..][..m].iter_mut().enumerate() {
@@ -108,7 +110,8 @@ impl Turner {
 }
 
 fn about_z(values: &mut [f64], phases: &[f64], columns: usize) {
-    for (rows, phases) in values.chunks_exact_mut(2 * columns).zip(phases.chunks_exact(2 * columns)) {
+    for (rows, phases) in values.chunks_exact_mut(2 * columns).zip(phases.chunks_exact(2 * columns))
+    {
         let ((re, im), (cos, sin)) = (rows.split_at_mut(columns), phases.split_at(columns));
         for ((re, im), (cos, sin)) in re.iter_mut().zip(im).zip(cos.iter().zip(sin)) {
             (*re, *im) = (*re * cos + *im * sin, *im * cos - *re * sin);

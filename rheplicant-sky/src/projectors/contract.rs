@@ -80,7 +80,13 @@ impl<F: Form> HostOp for Contract<F> {
         channels.par_chunks_mut(share).for_each(|share| self.form.contract(self.wanted, share));
     }
 
-    fn backward(&self, index: usize, inputs: &[Tensor<2>], _: Tensor<2>, cotangent: Tensor<2>) -> Result<Tensor<2>, Error> {
+    fn backward(
+        &self,
+        index: usize,
+        inputs: &[Tensor<2>],
+        _: Tensor<2>,
+        cotangent: Tensor<2>,
+    ) -> Result<Tensor<2>, Error> {
         let slots = self.wanted.others();
         let mut given = [inputs[1 - index].clone(), cotangent];
         if self.wanted < slots[1 - index] {

@@ -19,12 +19,15 @@ pub fn sidereal_times(state: &State) -> Result<&[f64]> {
 /// The pointing of each sample. What the state lacks is taken from `default`, if there is one.
 pub(super) fn pointings(state: &State, default: Option<Pointing>) -> Result<Vec<Pointing>> {
     let aims = match default {
-        Some(own) => optional(state, POINTING, 2)?.cloned().unwrap_or([own.az_deg, own.el_deg].into()),
+        Some(own) => {
+            optional(state, POINTING, 2)?.cloned().unwrap_or([own.az_deg, own.el_deg].into())
+        }
         None => required(state, POINTING, 2)?.clone(),
     };
     let turns = optional(state, SELFROT, 1)?.cloned();
     let turns = turns.unwrap_or(default.map_or(0.0, |own| own.selfrot_deg).into());
-    let at = |t| Pointing { az_deg: aims.at(t, 0), el_deg: aims.at(t, 1), selfrot_deg: turns.at(t, 0) };
+    let at =
+        |t| Pointing { az_deg: aims.at(t, 0), el_deg: aims.at(t, 1), selfrot_deg: turns.at(t, 0) };
     Ok((0..state.grid().shape()[0]).map(at).collect())
 }
 
@@ -47,7 +50,11 @@ fn optional<'a>(state: &'a State, name: &str, columns: usize) -> Result<Option<&
     if values.shape() != [state.grid().shape()[0], columns] {
         let [rows, found] = values.shape();
         let expected = format!("{} x {columns}", state.grid().shape()[0]);
-        return Err(Error::shape(format!("the coordinate `{name}`"), format!("{rows} x {found}"), expected));
+        return Err(Error::shape(
+            format!("the coordinate `{name}`"),
+            format!("{rows} x {found}"),
+            expected,
+        ));
     }
     match values.values().iter().position(|value| !value.is_finite()) {
         None => Ok(Some(values)),

@@ -94,7 +94,11 @@ impl DriftScan {
     /// ground at `t_ground` kelvin. A twin needs both.
     ///
     /// The spill's fraction is a parameter of its own, which does not follow a beam that is fitted.
-    pub fn with_ground(self, apod_deg: f64, t_ground: impl Into<Parameter>) -> Result<(Self, BeamSpill)> {
+    pub fn with_ground(
+        self,
+        apod_deg: f64,
+        t_ground: impl Into<Parameter>,
+    ) -> Result<(Self, BeamSpill)> {
         if !self.is_normalised {
             let expected = "normalised, for its output to be added to the ground's temperature";
             return Err(Error::setting("the beam", "unnormalised", expected));
@@ -149,13 +153,17 @@ impl DriftScan {
                 return Err(Error::setting(
                     format!("the pointing at sample {sample}"),
                     format!("{:?}", angles(found)),
-                    format!("the drift scan's own, {:?}; use general pointing", angles(self.pointing)),
+                    format!(
+                        "the drift scan's own, {:?}; use general pointing",
+                        angles(self.pointing)
+                    ),
                 ));
             }
         }
         let (times, modes) = (sidereal_times(state)?, self.sky.lmax() + 1);
         if 2 * modes * times.len() > MAX_WAVES {
-            let expected = format!("at most {} at this lmax; average them first", MAX_WAVES / (2 * modes));
+            let expected =
+                format!("at most {} at this lmax; average them first", MAX_WAVES / (2 * modes));
             return Err(Error::shape("the number of samples", times.len(), expected));
         }
         let wave = |lst: f64, m: usize| {

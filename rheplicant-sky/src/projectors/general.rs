@@ -55,7 +55,14 @@ impl GeneralPointing {
         let rotations = samples.map(|(pointing, &lst)| pointing.to_equatorial(self.lat_deg, lst));
         let form = Track { degrees: self.sky.degrees(), rotations: rotations.collect() };
         let beam = self.beam.alm(state.device())?.tensor();
-        Ok(View { state, sky: &self.sky, form, beam, waves: None, is_normalised: self.is_normalised })
+        Ok(View {
+            state,
+            sky: &self.sky,
+            form,
+            beam,
+            waves: None,
+            is_normalised: self.is_normalised,
+        })
     }
 }
 
@@ -95,7 +102,8 @@ impl Form for Track {
     fn contract(&self, wanted: Slot, channels: &mut [Channel]) {
         let degrees = self.degrees;
         for (first, run) in (0..).step_by(RUN).zip(self.rotations.chunks(RUN)) {
-            let turns = run.iter().map(|&turn| if wanted == Slot::Beam { turn.inverse() } else { turn });
+            let turns =
+                run.iter().map(|&turn| if wanted == Slot::Beam { turn.inverse() } else { turn });
             let mut turner = Turner::new(degrees.lmax, turns);
             for l in 0..=degrees.lmax {
                 turner.set_degree(l);
@@ -109,7 +117,10 @@ impl Form for Track {
                         for (at, row) in (degrees.column(l, m)..).zip(<[_; 2]>::from(parts)) {
                             if wanted == Slot::Record {
                                 let sky = weight * other[at];
-                                out[first..].iter_mut().zip(row).for_each(|(out, beam)| *out += sky * beam);
+                                out[first..]
+                                    .iter_mut()
+                                    .zip(row)
+                                    .for_each(|(out, beam)| *out += sky * beam);
                             } else {
                                 out[at] += weight * dot(row, &other[first..][..row.len()]);
                             }

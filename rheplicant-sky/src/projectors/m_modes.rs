@@ -28,13 +28,16 @@ impl Form for MModes {
                 let degrees = self.0.column(m, m)..self.0.column(self.0.lmax, m) + 2;
                 let a = complex(&a[degrees.clone()]);
                 if wanted == Slot::Record {
-                    let mode: Complex64 = a.zip(complex(&b[degrees])).map(|(a, b)| a.conj() * b).sum();
+                    let mode: Complex64 =
+                        a.zip(complex(&b[degrees])).map(|(a, b)| a.conj() * b).sum();
                     (out[2 * m], out[2 * m + 1]) = (mode.re, mode.im);
                     continue;
                 }
                 let mode = Complex64::new(b[2 * m], b[2 * m + 1]);
                 let mode = if wanted == Slot::Beam { mode.conj() } else { mode };
-                for (out, term) in out[degrees].as_chunks_mut().0.iter_mut().zip(a.map(|a| a * mode)) {
+                for (out, term) in
+                    out[degrees].as_chunks_mut().0.iter_mut().zip(a.map(|a| a * mode))
+                {
                     *out = [term.re, term.im];
                 }
             }
@@ -43,13 +46,17 @@ impl Form for MModes {
 
     fn tensor_code(&self, wanted: Slot, [a, b]: [Tensor<2>; 2]) -> Result<Tensor<2>, Error> {
         let (lmax, device) = (self.0.lmax, a.device());
-        let orders: Vec<_> = (0..=lmax).flat_map(|m| std::iter::repeat_n(m, lmax + 1 - m)).collect();
+        let orders: Vec<_> =
+            (0..=lmax).flat_map(|m| std::iter::repeat_n(m, lmax + 1 - m)).collect();
         let (own, rows) = ((0..orders.len()).collect::<Vec<_>>(), a.dims()[0].max(b.dims()[0]));
         // The columns of the real and of the imaginary parts, in a slot, that go with each coefficient.
         let parts = |slot: Slot| {
             let pairs = if slot == Slot::Record { &orders } else { &own };
             [0, 1].map(|part| {
-                math::indices(&pairs.iter().map(|pair| 2 * pair + part).collect::<Vec<_>>(), &device)
+                math::indices(
+                    &pairs.iter().map(|pair| 2 * pair + part).collect::<Vec<_>>(),
+                    &device,
+                )
             })
         };
         let second = if wanted == Slot::Record { Slot::Sky } else { Slot::Record };

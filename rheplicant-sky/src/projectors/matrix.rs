@@ -29,7 +29,11 @@ impl MatrixProjector {
         if let Some(odd) = matrices.iter().position(|matrix| matrix.shape() != [samples, pixels]) {
             let [rows, columns] = matrices[odd].shape();
             let expected = format!("{samples} x {pixels}, as the first is");
-            return Err(Error::shape(format!("matrix {odd}"), format!("{rows} x {columns}"), expected));
+            return Err(Error::shape(
+                format!("matrix {odd}"),
+                format!("{rows} x {columns}"),
+                expected,
+            ));
         }
         let values = matrices.iter().flat_map(Array::values).copied().collect();
         let matrix = Array::new([matrices.len() * samples, pixels], values)?.into();
@@ -84,5 +88,7 @@ pub(super) fn multiply_transposed(matrices: Tensor<2>, count: usize, y: Tensor<2
     if count == 1 {
         return y.matmul(matrices);
     }
-    (matrices.reshape([count, len, width]) * y.reshape([rows, len, 1])).sum_dim(1).reshape([count, width])
+    (matrices.reshape([count, len, width]) * y.reshape([rows, len, 1]))
+        .sum_dim(1)
+        .reshape([count, width])
 }

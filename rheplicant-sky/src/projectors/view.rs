@@ -54,12 +54,14 @@ impl<F: Form> View<'_, F> {
 
     /// The sum of the pointed beam, which differs a little from sample to sample.
     fn response(&self) -> Result<Option<Tensor<2>>> {
-        let ones = || Array::full([1, self.sky.healpix().pixels()], 1.0).to_tensor(self.state.device());
+        let ones =
+            || Array::full([1, self.sky.healpix().pixels()], 1.0).to_tensor(self.state.device());
         self.is_normalised.then(|| self.samples(self.sky.quadrature(ones())?)).transpose()
     }
 
     fn normalise(&self, samples: Tensor<2>, response: &Option<Tensor<2>>) -> Result<Tensor<2>> {
-        let samples = response.iter().fold(samples, |samples, response| samples * response.clone().recip());
+        let samples =
+            response.iter().fold(samples, |samples, response| samples * response.clone().recip());
         Ok(samples.expand(self.state.grid().shape()))
     }
 }

@@ -45,7 +45,9 @@ impl<'a> Cells<'a> {
             (Some(on), None) if on.choice(&[("sphere", true), ("circle", false)])? => {
                 let nside = (count / 12).isqrt();
                 if 12 * nside * nside != count {
-                    return Err(on.error(format!("a HEALPix map has 12 nside^2 pixels, not {count}")));
+                    return Err(
+                        on.error(format!("a HEALPix map has 12 nside^2 pixels, not {count}"))
+                    );
                 }
                 Some(Geometry::sphere(nside))
             }
@@ -55,11 +57,15 @@ impl<'a> Cells<'a> {
                     [a, b] => Ok([a.whole()?, b.whole()?]),
                     _ => Err(item.expected("pairs of cells, such as [[0, 1], [1, 2]]")),
                 };
-                Some(Geometry::graph(count, list.each().iter().map(pair).collect::<Result<Vec<_>>>()?))
+                Some(Geometry::graph(
+                    count,
+                    list.each().iter().map(pair).collect::<Result<Vec<_>>>()?,
+                ))
             }
             (None, None) => None,
         };
-        let other = one.map(|one| prior.blame(one.and_then(|one| one.repeated(copies)?.shaped(shape))));
+        let other =
+            one.map(|one| prior.blame(one.and_then(|one| one.repeated(copies)?.shaped(shape))));
         Ok(Self { prior, shape, axes, other: other.transpose()? })
     }
 
@@ -95,8 +101,12 @@ impl<'a> Cells<'a> {
         };
         let lengths = match (self.unit(), item.each()) {
             (Some(unit), _) => [length(item, unit)?; 2],
-            (None, [down, across]) => [length(down, self.axes[0].1)?, length(across, self.axes[1].1)?],
-            (None, _) => return Err(item.expected("one for each axis, as in [\"600 s\", \"5 MHz\"]")),
+            (None, [down, across]) => {
+                [length(down, self.axes[0].1)?, length(across, self.axes[1].1)?]
+            }
+            (None, _) => {
+                return Err(item.expected("one for each axis, as in [\"600 s\", \"5 MHz\"]"));
+            }
         };
         let length = if self.other.is_some() { lengths[0] } else { 1.0 };
         Ok((self.geometry(Scale::Each(lengths))?, length))

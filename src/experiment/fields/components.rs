@@ -27,7 +27,9 @@ const COMPONENTS: [(&str, &[&str]); 11] = [
 
 pub fn component(prior: &Item, place: &Place) -> Result<Latent> {
     let component = unit(prior, place, &["sd", "mean"])?.sd(place.argument(prior.require("sd")?)?);
-    Ok(component.mean(prior.optional("mean", |mean| place.argument(mean))?.unwrap_or(0.0.into())).into())
+    Ok(component
+        .mean(prior.optional("mean", |mean| place.argument(mean))?.unwrap_or(0.0.into()))
+        .into())
 }
 
 /// The component at an sd of 1. Its table may also have the keys `more`.
@@ -37,14 +39,17 @@ fn unit(prior: &Item, place: &Place, more: &[&str]) -> Result<Component> {
     prior.keys(&[&["kind"], own, more, if has_geometry { &cells::KEYS } else { &[] }].concat())?;
     let cells = Cells::read(prior, place)?;
     let shape @ [rows, columns] = cells.shape;
-    let (geometry, parameter) = (|| cells.geometry(Scale::Unit), || prior.require(own[0])?.formula_in(None));
+    let (geometry, parameter) =
+        (|| cells.geometry(Scale::Unit), || prior.require(own[0])?.formula_in(None));
     let part = |key: &str, shape: Shape| {
         unit(prior.require(key)?, &Place { shape: Some(shape), ..*place }, &[])
     };
     let made = match kind {
         "iid" => Component::iid(rows * columns),
         "ar1" if shape.contains(&1) => Component::ar1(rows * columns, parameter()?),
-        "ar1" => return Err(prior.error("`ar1` lies along one axis; for two, use kind = \"kronecker\"")),
+        "ar1" => {
+            return Err(prior.error("`ar1` lies along one axis; for two, use kind = \"kronecker\""));
+        }
         "rw1" | "besag" => Component::besag(&geometry()?),
         "rw2" => Component::random_walk(&geometry()?, 2),
         "bym2" => Component::bym2(&geometry()?, parameter()?),
@@ -87,7 +92,8 @@ pub fn pc(prior: &Item, place: &Place) -> Result<Latent> {
         "pc_persistence" => Pc::persistence(bound.number()?, chance),
         "pc_range" => Pc::range(quantity()?, chance, prior.require("dimension")?.whole()?),
         _ => {
-            let shape = Some(crate::experiment::latents::shape(prior.require("size")?, place.grid)?);
+            let shape =
+                Some(crate::experiment::latents::shape(prior.require("size")?, place.grid)?);
             let geometry = Cells::read(prior, &Place { shape, ..*place })?.geometry(Scale::Unit)?;
             Pc::mixing(&geometry, bound.number()?, chance)
         }

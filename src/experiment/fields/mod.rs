@@ -60,8 +60,10 @@ pub fn penalty(prior: &Item, place: &Place) -> Result<Latent> {
             }
         }
         Kind::Entropy => {
-            let level = prior.optional("level", |level| level.quantity(place.unit_or_own(level)))?;
-            prior.blame(Penalty::max_entropy(&cells.geometry(Scale::Unit)?, level.unwrap_or(0.01)))?
+            let level =
+                prior.optional("level", |level| level.quantity(place.unit_or_own(level)))?;
+            prior
+                .blame(Penalty::max_entropy(&cells.geometry(Scale::Unit)?, level.unwrap_or(0.01)))?
         }
     };
     if let Some(eps) = prior.get("eps") {
@@ -75,7 +77,8 @@ pub fn penalty(prior: &Item, place: &Place) -> Result<Latent> {
 
 /// The rule for a penalty's weight, and the weight if it is given.
 fn weight(prior: &Item) -> Result<(Weighting, Option<f64>)> {
-    let morozov = Weighting::Discrepancy(prior.optional("discrepancy", Item::number)?.unwrap_or(1.0));
+    let morozov =
+        Weighting::Discrepancy(prior.optional("discrepancy", Item::number)?.unwrap_or(1.0));
     let Some(item) = prior.get("weight") else { return Ok((morozov, None)) };
     if !item.text().is_ok_and(|text| text.chars().all(char::is_alphabetic)) {
         return Ok((morozov, Some(item.number()?)));
@@ -98,7 +101,9 @@ pub fn calibrate(mut model: Model, section: &Item) -> Result<Model> {
     }
     penalties.sort_by_key(|(_, _, (_, given))| given.is_some());
     if let Some((_, second, (_, None))) = penalties.get(1) {
-        return Err(second.error("the data can choose only one prior's weight; give this one a `weight`"));
+        return Err(
+            second.error("the data can choose only one prior's weight; give this one a `weight`")
+        );
     }
     for (name, prior, (rule, given)) in penalties {
         model = prior.blame(match given {
@@ -119,12 +124,14 @@ pub fn score(prior: &Item, place: &Place) -> Result<Latent> {
         }
         None => {
             prior.keys(&["kind", "weights", "examples", "network", "steps", "rate", "batch"])?;
-            let missing = || prior.error("give a file of `examples` to learn from, or of `weights`");
+            let missing =
+                || prior.error("give a file of `examples` to learn from, or of `weights`");
             let item = prior.get("examples").ok_or_else(missing)?;
             let (examples, cells) = (read_array(&item.file()?, None, None)?, shape[0] * shape[1]);
             if examples.shape()[1] != cells {
                 let found = examples.shape()[1];
-                return Err(item.expected(&format!("a row of {cells} values for each example, not {found}")));
+                return Err(item
+                    .expected(&format!("a row of {cells} values for each example, not {found}")));
             }
             let usual = ScoreMatching::default();
             let matching = ScoreMatching {
