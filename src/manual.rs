@@ -15,6 +15,8 @@ pages! {
     writing_operators: "../docs/writing-operators.md",
     operators: "../docs/operators.md",
     engines: "../docs/engines.md",
+    field_priors: "../docs/field-priors.md",
+    latent_gaussian: "../docs/latent-gaussian.md",
     modules: "../docs/modules.md",
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",
