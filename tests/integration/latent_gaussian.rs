@@ -261,7 +261,7 @@ fn inverse(precision: &Mat<f64>, scaled: bool) -> Mat<f64> {
     let keep = |k: usize| {
         if eigen.S()[k] > 1e-11 * eigen.S()[size - 1] { 1.0 / eigen.S()[k] } else { 0.0 }
     };
-    let covariance =
+    let covariance: Mat<f64> =
         Mat::from_fn(size, size, |i, k| eigen.U()[(i, k)] * keep(k)) * eigen.U().transpose();
     let log_mean = (0..size).map(|i| covariance[(i, i)].ln()).sum::<f64>() / size as f64;
     covariance * if scaled { (-log_mean).exp() } else { 1.0 }
@@ -277,7 +277,7 @@ fn shelf(parameter: impl Fn(f64) -> rheplicant::Expr) -> Vec<(&'static str, Comp
         inverse(&laplacian, true),
         Mat::from_fn(5, 5, |i, j| f64::from(i == j) * laplacian[(i, i)]),
     );
-    let ar1 = |n| Mat::from_fn(n, n, |i, j| 0.6f64.powi(i.abs_diff(j) as i32));
+    let ar1 = |n: usize| Mat::from_fn(n, n, |i, j| 0.6f64.powi(i.abs_diff(j) as i32));
     let bym2 = unit(5) * 0.4 + &besag * 0.6;
     // A second-order walk, less its constant, and with a rise of sd 100 from end to end.
     let bends =

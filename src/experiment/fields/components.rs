@@ -36,7 +36,8 @@ pub fn component(prior: &Item, place: &Place) -> Result<Latent> {
 fn unit(prior: &Item, place: &Place, more: &[&str]) -> Result<Component> {
     let (kind, own) = prior.require("kind")?.choice(&COMPONENTS.map(|entry| (entry.0, entry)))?;
     let has_geometry = !["iid", "ar1", "precision", "kronecker"].contains(&kind);
-    prior.keys(&[&["kind"], own, more, if has_geometry { &cells::KEYS } else { &[] }].concat())?;
+    let geometry_keys = &cells::KEYS[..if has_geometry { 2 } else { 0 }];
+    prior.keys(&[&["kind"], own, more, geometry_keys].concat())?;
     let cells = Cells::read(prior, place)?;
     let shape @ [rows, columns] = cells.shape;
     let (geometry, parameter) =

@@ -164,7 +164,7 @@ impl Place<'_> {
 
     /// Values in the latent's unit, from a number, a formula in the grid, a list or a file.
     fn profile(&self, item: &Item) -> Result<Array> {
-        let is_column = matches!(self.shape, Some([2.., 1]));
+        let is_column = matches!(self.shape, Some([_, 1]));
         let axis = if is_column { Axis::Time } else { Axis::Freq };
         item.blame(item.values(self.grid, self.unit_or_own(item), axis)?.to_array())
     }
