@@ -17,6 +17,7 @@ pages! {
     engines: "../docs/engines.md",
     field_priors: "../docs/field-priors.md",
     latent_gaussian: "../docs/latent-gaussian.md",
+    samplers: "../docs/samplers.md",
     modules: "../docs/modules.md",
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",
@@ -24,4 +25,5 @@ pages! {
     results: "../docs/results.md",
     gpu: "../docs/gpu.md",
     processing: "../docs/processing.md",
+    gaussian_processes: "../docs/gaussian-processes.md",
 }

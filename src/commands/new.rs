@@ -23,6 +23,7 @@ const EXAMPLES: [(&str, &str); 10] = examples!(
     "degenerate",
     "edges",
     "night",
+    "smooth_receiver",
     "edges_calibration",
     "gain_steps",
     "surrogate",

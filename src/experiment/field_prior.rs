@@ -20,6 +20,7 @@ pub struct Place<'a> {
 type Reader = fn(&Item, &Place) -> Result<Latent>;
 
 const KINDS: &[(&str, Reader)] = &[
+    ("gp", super::gp::read),
     ("matern", fields::penalty),
     ("tv", fields::penalty),
     ("sparse", fields::penalty),

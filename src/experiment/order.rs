@@ -12,6 +12,8 @@ pub fn check(document: &Item, recording: &Recording) -> Result<()> {
         return Ok(());
     }
     let side = ["flags", "weights"].into_iter().filter_map(|key| document.get("data")?.get(key));
+    // A table of flags goes by time and frequency.
+    let side = side.filter(|item| item.entries().is_err());
     let sections =
         ["environment", "twin", "latents", "fit"].into_iter().filter_map(|key| document.get(key));
     let mut found = side.chain(sections.filter_map(|section| by_position(section, &lengths)));

@@ -215,7 +215,7 @@ fn annealing_and_langevin_on_an_exact_score_match_the_reference() {
     case.assert_near(&model.sample(Annealed::default(), Key::new(1)).unwrap(), [0.15, 0.12]);
     let long = Langevin { draws: 3000, thin: 40, ..Langevin::default() };
     case.assert_near(&model.sample(long.clone(), Key::new(2)).unwrap(), [0.1, 0.15]);
-    let tested = Langevin { metropolis: true, step: 1.0, thin: 5, ..long };
+    let tested = Langevin { metropolis: true, thin: 5, ..long };
     case.assert_near(&case.gaussian().sample(tested, Key::new(3)).unwrap(), [0.06, 0.04]);
     let peak = model.sample(Map::default(), Key::new(4)).unwrap();
     assert!(peak.summary().converged(), "{}", peak.summary());

@@ -76,8 +76,8 @@ fn each_kind_of_prior_and_each_engine_fits_a_gain() {
         (
             &with(r#""pc_persistence", above = 0.5, chance = 0.8"#),
             r#""ar1", rho = "p", sd = "s", mean = 1"#,
-            "nuts",
-            "nuts",
+            "inla",
+            "inla",
         ),
         (
             &with(r#""pc_range", below = "50 s", chance = 0.05, dimension = 1"#),

@@ -52,27 +52,23 @@ fn inla_matches_the_reference() {
         .effect("u", Component::ar1(y.len(), rho).unwrap().sd(var("field_sd")), 0..y.len());
     let [mean, sd, eta, eta_sd] =
         ["mean", "sd", "eta_mean", "eta_sd"].map(|key| numbers(&json[key]));
-    for (integration, tolerance) in [(Integration::Auto, 0.03), (Integration::Composite, 0.25)] {
-        let fit = Inla { integration, ..Inla::default() }.solve(&model, Key::new(1)).unwrap();
-        println!("{integration:?}: ln Z {}", fit.log_evidence);
-        within(
-            "evidence",
-            &[fit.log_evidence],
-            &[number(&json["log_evidence"])],
-            &[1.0],
-            tolerance,
-        );
-        let hypers = ["field_sd", "noise_sd"].map(|name| &fit.marginals[name]);
-        within("means", &hypers.map(|m| m.mean.at(0, 0)), &mean, &sd, tolerance);
-        within("widths", &hypers.map(|m| m.sd.at(0, 0)), &sd, &sd, tolerance);
-        within("eta", fit.predictor.mean.values(), &eta, &eta_sd, tolerance);
-        within("eta's widths", fit.predictor.sd.values(), &eta_sd, &eta_sd, tolerance);
-        let summary = fit.draws(4000, Key::new(2)).unwrap().summary();
-        let all = |pick: fn(&rheplicant_fields::Marginals) -> &Array| {
-            fit.marginals.values().flat_map(|m| pick(m).values()).copied().collect::<Vec<_>>()
-        };
-        matches_moments("draws", &summary, &all(|m| &m.mean), &all(|m| &m.sd));
-    }
+    let solve =
+        |integration| Inla { integration, ..Inla::default() }.solve(&model, Key::new(1)).unwrap();
+    // The noise's sd may be near zero, which skews its logarithm.
+    assert!(solve(Integration::Composite).warning.unwrap().contains("far from Gaussian"));
+    let (fit, tolerance) = (solve(Integration::Auto), 0.03);
+    assert_eq!(fit.warning, None);
+    within("evidence", &[fit.log_evidence], &[number(&json["log_evidence"])], &[1.0], tolerance);
+    let hypers = ["field_sd", "noise_sd"].map(|name| &fit.marginals[name]);
+    within("means", &hypers.map(|m| m.mean.at(0, 0)), &mean, &sd, tolerance);
+    within("widths", &hypers.map(|m| m.sd.at(0, 0)), &sd, &sd, tolerance);
+    within("eta", fit.predictor.mean.values(), &eta, &eta_sd, tolerance);
+    within("eta's widths", fit.predictor.sd.values(), &eta_sd, &eta_sd, tolerance);
+    let summary = fit.draws(4000, Key::new(2)).unwrap().summary();
+    let all = |pick: fn(&rheplicant_fields::Marginals) -> &Array| {
+        fit.marginals.values().flat_map(|m| pick(m).values()).copied().collect::<Vec<_>>()
+    };
+    matches_moments("draws", &summary, &all(|m| &m.mean), &all(|m| &m.sd));
 }
 
 #[test]
@@ -435,6 +431,30 @@ fn several_intrinsic_effects_on_a_large_mesh_match_dense_algebra() {
 }
 
 #[test]
+fn nuts_agrees_with_inla_on_a_bym2_field_with_unknown_mixing() {
+    let map = Geometry::waterfall(&linspace(0.0, 1.0, 4), &linspace(0.0, 1.0, 4)).unwrap();
+    let y: Vec<_> = noise(16).iter().enumerate().map(|(i, e)| e + 0.2 * i as f64 - 1.5).collect();
+    let field = Component::bym2(&map, var("mixing")).unwrap().sd(var("sd"));
+    let (sd, mixing) = (Pc::sd(2.0, 0.01).unwrap(), Pc::mixing(&map, 0.5, 0.7).unwrap());
+    let data = Array::new([4, 4], y.clone()).unwrap();
+    let model = Model::builder(Level::new(data.clone()), &State::new(&grid(4, 4)))
+        .observe(data, NoiseModel::homoscedastic(1.0))
+        .latent("sd", sd.clone())
+        .latent("mixing", mixing.clone())
+        .free("level", field.clone());
+    let nuts = Nuts { draws: 2000, target_accept: 0.95, ..Nuts::default() };
+    let summary = model.build().unwrap().sample(nuts, Key::new(1)).unwrap().summary();
+    let alone = LatentGaussian::new(y, Observations::Gaussian(1.0.into()))
+        .hyper("sd", sd)
+        .hyper("mixing", mixing)
+        .effect("level", field, 0..16);
+    let fit = Inla { drop: 10.0, ..Inla::default() }.solve(&alone, Key::new(1)).unwrap();
+    let all = fit.marginals.values().flat_map(|m| m.mean.values().iter().zip(m.sd.values()));
+    let (mean, sd): (Vec<f64>, Vec<f64>) = all.unzip();
+    matches_moments("bym2", &summary, &mean, &sd);
+}
+
+#[test]
 fn a_composite_design_agrees_with_a_grid_for_three_hyperparameters() {
     let (count, white) = (600, noise(1200));
     let mut field = white[..count].to_vec();
@@ -451,7 +471,7 @@ fn a_composite_design_agrees_with_a_grid_for_three_hyperparameters() {
             .unwrap()
     };
     let [grid, composite, mode] =
-        [Integration::Grid, Integration::Auto, Integration::Mode].map(solve);
+        [Integration::Grid, Integration::Composite, Integration::Mode].map(solve);
     within(
         "evidence",
         &[composite.log_evidence, mode.log_evidence],

@@ -18,12 +18,21 @@ const MAX_POINTS: usize = 20_000;
 /// A composite design's outer points lie this many times `sqrt(dim)` standard deviations out.
 const STRETCH: f64 = 1.1;
 
+/// Such a design is rough if a half of an axis is wider or narrower than the Gaussian's by this fraction.
+const MAX_SKEW: f64 = 0.15;
+
+const AT_PEAK: &str = "The hyperparameters are held at their peak, so the error bars leave out their \
+                       uncertainty.";
+const SKEWED: &str = "The hyperparameters are far from Gaussian, so the composite design is rough. Check \
+                      it against a grid, or against NUTS.";
+
 pub(super) type Density<'a> = &'a (dyn Fn(&[f64]) -> Result<f64> + Sync);
 
 pub(super) struct Design {
     /// Standard coordinates, the peak first, with weights that sum to 1.
     pub points: Vec<(Vec<f64>, f64)>,
     pub log_evidence: f64,
+    pub warning: Option<&'static str>,
 }
 
 /// The density as the optimiser sees it. Where it fails, it is zero.
@@ -151,21 +160,15 @@ impl<'a> Frame<'a> {
 
     /// A central composite design, which is exact for a Gaussian's mass, mean and covariance. Each
     /// half of each axis is stretched to the density's own width there.
-    fn composite(&self) -> Result<Vec<(Vec<f64>, f64)>> {
+    fn composite(&self, widths: &[f64]) -> Result<Vec<(Vec<f64>, f64)>> {
         let (dim, zero) = (self.peak.len(), vec![0.0; self.peak.len()]);
         let radius = STRETCH * (dim as f64).sqrt();
-        let star = |length: f64| -> Vec<_> {
-            (0..2 * dim).map(|k| along(&zero, k / 2, length * [1.0, -1.0][k % 2])).collect()
-        };
-        let falls = self.falls(&star(2f64.sqrt()))?;
-        let widths: Vec<_> =
-            falls.iter().map(|fall| fall.clamp(0.1, 10.0).sqrt().recip()).collect();
         let width = |axis: usize, z: f64| match [widths[2 * axis], widths[2 * axis + 1]] {
             [ahead, behind] if z == 0.0 => 0.5 * (ahead + behind),
             both => both[usize::from(z < 0.0)],
         };
         let mut nodes = vec![zero.clone()];
-        nodes.extend(star(radius).into_iter().chain(corners(dim).filter(|_| dim > 1)));
+        nodes.extend(star(dim, radius).into_iter().chain(corners(dim).filter(|_| dim > 1)));
         let stretch = |z: &Vec<f64>| z.iter().enumerate().map(|(k, &z)| z * width(k, z)).collect();
         let places: Vec<Vec<f64>> = nodes.iter().map(stretch).collect();
         let outer = STRETCH.powi(-2);
@@ -179,6 +182,11 @@ impl<'a> Frame<'a> {
             nodes.iter().zip(self.falls(&places)?).enumerate().map(log_mass).collect();
         Ok(places.into_iter().zip(masses).collect())
     }
+}
+
+/// The points this far along each half of each axis.
+fn star(dim: usize, length: f64) -> Vec<Vec<f64>> {
+    (0..2 * dim).map(|k| along(&vec![0.0; dim], k / 2, length * [1.0, -1.0][k % 2])).collect()
 }
 
 /// The fewest corners of a cube, by a greedy search, on which no product of up to four coordinates
@@ -216,21 +224,24 @@ impl Inla {
         driver: &Driver,
     ) -> Result<Design> {
         let (dim, frame) = (peak.len(), Frame::new(density, peak, driver)?);
-        let zero = vec![0.0; dim];
-        let sides: Vec<_> = (0..2 * dim).map(|k| along(&zero, k / 2, [0.1, -0.1][k % 2])).collect();
-        if frame.falls(&sides)?.iter().any(|fall| fall.is_nan() || *fall < 0.0) {
+        if frame.falls(&star(dim, 0.1))?.iter().any(|fall| fall.is_nan() || *fall < 0.0) {
             return Err(Error::Inla("the search did not reach the hyperparameters' peak".into()));
         }
+        // A Gaussian falls by 1 at this distance.
+        let falls = frame.falls(&star(dim, 2f64.sqrt()))?;
+        let widths: Vec<_> =
+            falls.iter().map(|fall| fall.clamp(0.1, 10.0).sqrt().recip()).collect();
+        let is_skewed = widths.iter().any(|width| width.ln().abs() > MAX_SKEW);
         let integration = match self.integration {
             _ if dim == 0 => Integration::Mode,
-            Integration::Auto if dim <= 2 => Integration::Grid,
+            Integration::Auto if dim <= 2 || (is_skewed && dim <= 4) => Integration::Grid,
             Integration::Auto => Integration::Composite,
             chosen => chosen,
         };
         let points = match integration {
             Integration::Grid => frame.grid(self.step, self.drop)?,
-            Integration::Composite => frame.composite()?,
-            _ => vec![(zero, 0.5 * dim as f64 * TAU.ln())],
+            Integration::Composite => frame.composite(&widths)?,
+            _ => vec![(vec![0.0; dim], 0.5 * dim as f64 * TAU.ln())],
         };
         let total: f64 = points.iter().map(|(_, log_mass)| log_mass.exp()).sum();
         if !total.is_finite() {
@@ -238,7 +249,12 @@ impl Inla {
         }
         let points = points.iter().map(|(z, log_mass)| (frame.locate(z), log_mass.exp() / total));
         let log_evidence = frame.height + frame.log_volume + total.ln();
-        Ok(Design { points: points.collect(), log_evidence })
+        let warning = match integration {
+            Integration::Mode if dim > 0 => Some(AT_PEAK),
+            Integration::Composite if is_skewed => Some(SKEWED),
+            _ => None,
+        };
+        Ok(Design { points: points.collect(), log_evidence, warning })
     }
 }
 
@@ -272,19 +288,11 @@ impl Design {
         let draws = Array::from_fn([count, dim], |row, column| rows[row].1[column]);
         let mut posterior = Posterior::from_draws("inla", sites, draws)?;
         posterior.log_evidence = Some(self.log_evidence);
-        posterior.notes.extend(self.note());
+        let values = self.points.len();
+        posterior.notes.extend((values > 1).then(|| format!(
+"This is INLA's approximation. The hyperparameters take only the {values} values that \
+                 integrate over them, so their quantiles are coarse.")));
+        posterior.notes.extend(self.warning.map(String::from));
         Ok(posterior)
-    }
-
-    fn note(&self) -> Option<String> {
-        (!self.points[0].0.is_empty()).then(|| match self.points.len() {
-            1 => "The hyperparameters are held at their peak, so the error bars leave out their \
-                  uncertainty."
-                .into(),
-            count => format!(
-                "This is INLA's approximation. The hyperparameters take only the {count} values that \
-                 integrate over them, so their quantiles are coarse."
-            ),
-        })
     }
 }

@@ -35,6 +35,8 @@ pub struct InlaFit {
     pub waic: f64,
     /// Its effective number of parameters.
     pub effective_parameters: f64,
+    /// Why the integral over the hyperparameters may be poor.
+    pub warning: Option<&'static str>,
     system: System,
     design: Design,
     start: Vec<f64>,
@@ -117,6 +119,7 @@ impl InlaFit {
             marginals: named.collect(),
             predictor: marginals(0, [1, count]),
             log_evidence: design.log_evidence,
+            warning: design.warning,
             waic: 2.0 * (effective_parameters - densities.iter().sum::<f64>()),
             effective_parameters,
             system,

@@ -4,10 +4,13 @@ use super::located;
 use super::tempered::{Level, Tempering, top_curvature};
 use super::walker::Walker;
 use crate::error::require;
-use crate::nuts::{Frame, InverseMass, check_tuning};
+use crate::nuts::{DualAverage, Frame, InverseMass, check_tuning};
 use crate::posterior::check_size;
 use crate::target::{Point, no_start};
 use crate::{Driver, Engine, Map, Posterior, Problem, Result, Target};
+
+/// The best acceptance rate in many dimensions (Roberts & Rosenthal 1998).
+const ACCEPTANCE: f64 = 0.574;
 
 /// The settings of Langevin sampling: a cheap first look at a large field.
 ///
@@ -29,7 +32,8 @@ pub struct Langevin {
     pub step: f64,
     /// `T`. The density is raised to the power `1 / T`.
     pub temperature: f64,
-    /// Whether each step must pass a Metropolis test, which makes the chain exact.
+    /// Whether each step must pass a Metropolis test, which makes the chain exact. The warm-up then
+    /// tunes the step.
     pub metropolis: bool,
     /// The search for the peak. Its `jacobian` is taken to be on.
     pub map: Map,
@@ -57,6 +61,7 @@ struct Chain {
     taken: usize,
     /// Steps that met a density that is not finite.
     lost: usize,
+    step_size: DualAverage,
     values: Vec<f64>,
 }
 
@@ -75,7 +80,7 @@ impl Engine for Langevin {
         self.check(target)?;
         let (model, dim) = (target.require_model("langevin")?, target.dim());
         let tempering = Tempering::new(model)?;
-        let peak = tempering.peak(&self.map, &driver.child(0))?.point;
+        let peak = tempering.peak(&self.map, &driver.child(0))?;
         let origin = tempering.origin(&peak, tempering.curvature(&peak)?.as_ref(), 1.0);
         let level =
             Level { temperature: self.temperature, ..Level::cold(tempering.final_blur(&peak)?) };
@@ -91,11 +96,26 @@ impl Engine for Langevin {
             let mass = InverseMass::diagonal((0..dim).map(|_| 1.0));
             let mut walker = Walker::new(tempering.at(level), &origin, mass);
             let (mut evaluator, point, stream) = (target.evaluator()?, first.clone(), key.stream());
-            let start = || Ok(Chain { point, stream, taken: 0, lost: 0, values: Vec::new() });
+            let start = || {
+                Ok(Chain {
+                    point,
+                    stream,
+                    taken: 0,
+                    lost: 0,
+                    step_size: DualAverage::new(0.1 * size),
+                    values: Vec::new(),
+                })
+            };
             let chain = driver.iterate(key, start, |chain: &mut Chain| {
-                let Chain { point, stream, taken, lost, values } = chain;
+                let Chain { point, stream, taken, lost, step_size, values } = chain;
+                let is_tuning = *taken < self.warmup;
+                let tuned = if is_tuning { step_size.current() } else { step_size.average() };
+                let size = if self.metropolis && self.warmup > 0 { tuned } else { size };
                 let chance = walker.step(point, (size, 1), self.metropolis, stream)?;
                 (*taken, *lost) = (*taken + 1, *lost + usize::from(chance.is_none()));
+                if is_tuning {
+                    step_size.update(ACCEPTANCE - chance.unwrap_or(0.0));
+                }
                 driver.advance();
                 if *taken > self.warmup && (*taken - self.warmup).is_multiple_of(self.thin) {
                     let at = values.len();

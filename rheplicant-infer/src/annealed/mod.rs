@@ -22,6 +22,8 @@ use walker::Walker;
 const WIDEST: f64 = 2.0;
 /// The most values in all chains' positions.
 const MAX_STATE: usize = 1 << 27;
+/// The directions of a metric that is not dense.
+const RANK: usize = 32;
 /// Dual averaging expects the noise of one chain, and would overreact to the mean of many.
 const GAIN: f64 = 0.3;
 
@@ -159,8 +161,13 @@ fn metric(points: &[Point]) -> InverseMass {
     let (mut mass, mut sums) = (InverseMass::diagonal((0..dim).map(|_| 1.0)), Moments::new(dim));
     points.iter().for_each(|point| sums.add(point));
     mass.rescale(&sums);
-    if Metric::Auto.resolved(dim) == Metric::Dense && points.len() >= 3 * dim {
+    if points.len() >= 3 * dim && Metric::Auto.resolved(dim) == Metric::Dense {
         mass.reshape(points, |_| true);
+    } else {
+        // The work grows as the cube of the smaller of these counts.
+        let teachers = &points[..points.len().min(if dim <= 512 { 2048 } else { 100 })];
+        mass.reshape(teachers, |stretch| !(0.5..=2.0).contains(&stretch));
+        mass.strongest(RANK);
     }
     mass
 }
@@ -206,7 +213,7 @@ impl Engine for Annealed {
         self.check(target)?;
         let model = target.require_model("annealed_hmc")?;
         let tempering = Tempering::new(model)?;
-        let peak = tempering.peak(&self.map, &driver.child(0))?.point;
+        let peak = tempering.peak(&self.map, &driver.child(0))?;
         let run = Run {
             settings: self,
             curvature: tempering.curvature(&peak)?,

@@ -49,7 +49,7 @@ impl<'a> Tempering<'a> {
             let (space, weight) = (&joint.space, Field::from(inputs[inputs.len() - 1].clone()));
             let values = space.physical(inputs)?;
             let prior =
-                space.standard_log_prior(inputs) + space.penalties(inputs, &values, true)?;
+                space.standard_log_prior(inputs)? + space.penalties(inputs, &values, true)?;
             Ok(vec![joint.data_terms(&values, device)? * weight + prior])
         })?;
         let score = || {
@@ -108,11 +108,12 @@ impl<'a> Tempering<'a> {
     }
 
     /// The peak of the density of the standard coordinates.
-    pub(crate) fn peak(&self, map: &Map, driver: &Driver) -> Result<Optimum> {
-        if self.score.is_none() {
-            return Ok(map.optimise(self.model, driver)?.swap_remove(0));
-        }
-        // A score has no value for a line search, so Adam climbs, at a rate and a blur that fall.
+    pub(super) fn peak(&self, map: &Map, driver: &Driver) -> Result<Vec<f64>> {
+        Ok(map.search(self.model, Some(self.model), driver)?.swap_remove(0).point)
+    }
+
+    /// A score has no value for a line search, so Adam climbs, at a rate and a blur that fall.
+    pub fn climb(&self, map: &Map, driver: &Driver) -> Result<Optimum> {
         let (mut point, mut first_rate, mut distance) = (self.check_start()?.x, None, f64::NAN);
         driver.begin("optimising", ROUNDS as usize);
         for fall in (0..ROUNDS).map(|round| 0.7f64.powi(round)) {

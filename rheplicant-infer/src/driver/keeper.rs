@@ -22,7 +22,7 @@ pub struct Keeper<'a> {
 impl Driver {
     /// Runs `step` until it gives `false`, on the state that `start` makes or that an earlier
     /// attempt saved. The state must hold all that changes, its generator included. `key` names the
-    /// loop, and no other loop of the run may have it.
+    /// loop, and no loop that runs beside it may have the same.
     pub fn iterate<S: Serialize + DeserializeOwned>(
         &self,
         key: Key,
@@ -43,6 +43,7 @@ impl Driver {
 
     /// The keeper of the loop that `key` names.
     pub fn keeper(&self, key: Key) -> Keeper<'_> {
+        let key = self.checkpoints.as_ref().map_or(key, |saved| saved.name(key));
         Keeper { driver: self, key, saved: Instant::now() }
     }
 }
@@ -51,6 +52,11 @@ impl Keeper<'_> {
     /// The state that an earlier attempt saved.
     pub fn load<S: DeserializeOwned>(&self) -> Result<Option<S>> {
         self.driver.checkpoints.as_ref().map_or(Ok(None), |saved| saved.load(self.key))
+    }
+
+    /// The refusal of a saved state because `what` has changed since.
+    pub fn changed(&self, what: &'static str) -> Error {
+        self.driver.checkpoints.as_ref().map_or(Error::Stopped, |saved| saved.changed(what))
     }
 
     /// Saves `state` if that is due. Gives [`Error::Stopped`] if the run should stop here.

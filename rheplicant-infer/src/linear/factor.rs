@@ -11,7 +11,7 @@ use faer::Mat;
 use crate::target::dot;
 
 /// Which unknowns are local to a group, and which global.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Layout {
     pub groups: usize,
     /// The position in a flat vector of local unknown `k` of group `g`, at `k * groups + g`.
@@ -41,13 +41,18 @@ impl Layout {
 }
 
 /// An upper-triangular square root `R` of an information matrix.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Factor {
+    #[serde(serialize_with = "Layout::serialize", deserialize_with = "shared")]
     pub(crate) layout: Arc<Layout>,
     /// Row `k`, column `j` of every group, at `(k * width + j) * groups`.
     local: Vec<f64>,
     /// The rows of the global unknowns.
     pub(crate) global: Vec<Vec<f64>>,
+}
+
+fn shared<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Arc<Layout>, D::Error> {
+    serde::Deserialize::deserialize(deserializer).map(Arc::new)
 }
 
 impl Factor {
@@ -86,6 +91,20 @@ impl Factor {
             global: Vec::new(),
         };
         Self::zero(Arc::new(layout)).with_ridge(precision)
+    }
+
+    /// The factor of a square design matrix.
+    pub(crate) fn from_rows(count: usize, entry: impl Fn(usize, usize) -> f64) -> Self {
+        Self::dense(Mat::from_fn(count, count, entry).as_ref(), 0.0)
+    }
+
+    /// The factor of a design matrix with no structure, and of `ridge` times the identity under it.
+    pub(crate) fn dense(rows: faer::MatRef<f64>, ridge: f64) -> Self {
+        let global = (0..rows.ncols()).collect();
+        let mut factor = Self::zero(Arc::new(Layout { groups: 1, local: Vec::new(), global }));
+        factor.global.iter_mut().enumerate().for_each(|(i, row)| row[i] = ridge);
+        factor.absorb_global(rows.nrows(), |i, j| rows[(i, j)]);
+        factor
     }
 
     /// The number of unknowns.
@@ -229,6 +248,10 @@ impl Factor {
 
     pub(crate) fn inverse_matrix(&self) -> Mat<f64> {
         let mut inverse = Mat::identity(self.dim(), self.dim());
+        if self.layout.local.is_empty() {
+            self.to_matrix().solve_upper_triangular_in_place(inverse.as_mut());
+            return inverse;
+        }
         (0..self.dim()).for_each(|j| self.solve(inverse.col_as_slice_mut(j)));
         inverse
     }
@@ -248,13 +271,18 @@ impl Factor {
             .ok()?
             .L()
             .solve_lower_triangular_in_place(rows.as_mut());
-        let mut factor = Self::zero(Arc::new(Layout {
-            groups: 1,
-            local: Vec::new(),
-            global: (0..count).collect(),
-        }));
-        factor.absorb_global(count, |i, j| rows[(i, j)]);
-        Some(factor)
+        Some(Self::dense(rows.as_ref(), 0.0))
+    }
+
+    /// The factor of the unknowns at `positions`, with the others held, if it is small.
+    pub(crate) fn given_rest(&self, positions: &[usize]) -> Option<Self> {
+        let (dim, count) = (self.dim(), positions.len());
+        if dim * count > 1 << 24 {
+            return None;
+        }
+        let axis = |&at: &usize| (0..dim).map(|i| f64::from(i == at)).collect::<Vec<_>>();
+        let columns: Vec<_> = positions.iter().map(|at| self.apply(&axis(at))).collect();
+        Some(Self::dense(Mat::from_fn(dim, count, |i, j| columns[j][i]).as_ref(), 0.0))
     }
 
     /// `x = R^-1 x`, which turns white noise into a draw with covariance `(R^T R)^-1`.

@@ -12,13 +12,18 @@ const STEPS: usize = 1000;
 
 impl Map {
     /// As [`optimise`](Self::optimise), with more patience for corners. A score has one start.
-    pub(crate) fn search(&self, view: &View, driver: &Driver) -> Result<Vec<Optimum>> {
-        if view.model.scored().is_some() {
-            return Ok(vec![Tempering::new(view.model)?.peak(self, driver)?]);
+    pub(crate) fn search(
+        &self,
+        target: &dyn Target,
+        model: Option<&Model>,
+        driver: &Driver,
+    ) -> Result<Vec<Optimum>> {
+        if let Some(model) = model.filter(|model| model.scored().is_some()) {
+            return Ok(vec![Tempering::new(model)?.climb(self, driver)?]);
         }
-        let mut ends = self.optimise(view, driver)?;
-        if view.model.unnormalised().is_some() {
-            ends[0] = self.persist(&mut *view.evaluator()?, ends[0].clone())?;
+        let mut ends = self.optimise(target, driver)?;
+        if model.is_some_and(|model| model.unnormalised().is_some()) {
+            ends[0] = self.persist(&mut *target.evaluator()?, ends[0].clone())?;
         }
         Ok(ends)
     }
