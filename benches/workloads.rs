@@ -9,6 +9,9 @@
 #[path = "workloads/custom.rs"]
 mod custom;
 
+#[path = "workloads/fields.rs"]
+mod fields;
+
 #[path = "workloads/gp.rs"]
 mod gp;
 
@@ -282,6 +285,7 @@ fn main() -> Result<()> {
         "drift" => sky::drift(size),
         "regions" => sky::regions(size),
         "quadrature" | "synthesis" => sky::transform(size, workload == "synthesis"),
+        "inla" => fields::inla(size),
         "plume" => gp::plume(),
         "markov" => gp::markov(size[0]),
         "train" => train::step(size),

@@ -51,7 +51,8 @@ struct Fitting {
     /// The data to fit, in place of the file's: text, .npy, a RHINO recording or a calibration's folder
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
-    /// The engine, in place of the file's: auto, exact, collapsed, nuts, hmc, plan, laplace, vi,
+    /// The engine, in place of the file's: auto, exact, collapsed, annealed_hmc, langevin, inla,
+    /// nuts, hmc, plan, laplace, vi,
     /// metropolis, adaptive_metropolis, de_mcz, de_mczs, importance, differential_evolution,
     /// ensemble, nested or map
     #[arg(long, value_name = "NAME")]

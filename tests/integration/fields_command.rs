@@ -106,19 +106,29 @@ fn each_kind_of_prior_and_each_engine_fits_a_gain() {
 }
 
 #[test]
-fn a_waterfall_takes_a_product_of_components() {
+fn a_waterfall_prefers_the_prior_that_is_smooth_along_the_right_axis() {
     let sandbox = Sandbox::new();
-    for prior in [
-        r#"{ kind = "kronecker", rows = { kind = "ar1", rho = 0.8 }, columns = { kind = "ar1", rho = 0.99 }, sd = 0.015, mean = 1 }"#,
-        r#"{ kind = "spde", range = ["200 s", "200 MHz"], sd = 0.015, mean = 1 }"#,
-    ] {
-        small(&sandbox, "", prior);
-        let text = sandbox.read("small.toml").replace("gain = \"1 +", "gain = \"0*x + 1 +");
-        sandbox.write("small.toml", text);
-        let summary = sandbox.fit(&["small.toml"]);
-        let want: Vec<_> = (0..128).map(|cell| truth(32.0 * f64::from(cell / 4))).collect();
-        close(prior, &numbers(&summary["latents"]["gain"]["mean"]), &want, 0.012);
-    }
+    // The air's temperature is the same in every channel, and swings quickly in time.
+    let evidence = |prior: &str| {
+        let text = format!(
+            "[grid]\ntime = {{ step = 1, count = 12 }}\nfreq = {{ from = \"60 MHz\", to = \"67 MHz\", count = 8 }}
+[twin]\nforegrounds = {{ amplitude = 2500, spectral_index = 2.55, ref_freq = \"70 MHz\" }}
+atmosphere_field = {{ tau_zenith = 1, t_atm = \"280 + 0*x + 10*sin(2*t)\" }}\nnoise = {{ sigma = 1 }}
+[latents]\nair = {{ into = \"atmosphere_field.t_atm\", prior = {{ sd = \"8 K\", mean = 280, {prior} }} }}
+[fit]\nwithout = [\"noise\"]\ndraws = 20"
+        );
+        sandbox.write("air.toml", text);
+        number(&sandbox.fit(&["air.toml"])["log_evidence"])
+    };
+    let product = |rows: &str, columns: &str| {
+        let [rows, columns] =
+            [rows, columns].map(|rho| format!("{{ kind = \"ar1\", rho = {rho} }}"));
+        evidence(&format!("kind = \"kronecker\", rows = {rows}, columns = {columns}"))
+    };
+    close("white", &[product("0", "0")], &[evidence("kind = \"iid\"")], 1e-10);
+    assert!(product("0", "0.99") > product("0.99", "0") + 100.0);
+    let spde = |range: &str| evidence(&format!("kind = \"spde\", range = {range}"));
+    assert!(spde(r#"["1 s", "20 MHz"]"#) > spde(r#"["20 s", "1 MHz"]"#) + 100.0);
 }
 
 #[test]

@@ -223,7 +223,7 @@ impl Engine for Annealed {
             peak,
         };
         driver.begin("annealing", self.levels + 1 + self.retries);
-        let (quiet, key) = (driver.silent().child(1), driver.key().child(2));
+        let (quiet, key) = (driver.inner().child(1), driver.key().child(2));
         let state = driver.iterate(
             key,
             || run.start(&quiet.child(0)),

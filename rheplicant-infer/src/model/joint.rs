@@ -118,7 +118,7 @@ impl Joint {
             let values = joint.space.physical(standard)?;
             let prior = if jacobian {
                 joint.space.standard_log_prior(standard)?
-                    + joint.space.penalties(standard, &values)?
+                    + joint.space.penalties(standard, &values, false)?
             } else {
                 joint.space.log_prior(&values)?
             };
