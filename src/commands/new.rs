@@ -23,6 +23,7 @@ const EXAMPLES: [(&str, &str); 11] = examples!(
     "degenerate",
     "edges",
     "night",
+    "drift_scan",
     "smooth_receiver",
     "edges_calibration",
     "gain_steps",

@@ -17,6 +17,7 @@ mod process;
 mod reflection_file;
 mod rhino;
 mod samplers;
+mod site;
 mod spans;
 mod train;
 mod twin;
@@ -63,6 +64,7 @@ impl Experiment {
             "seed",
             "grid",
             "environment",
+            "site",
             "twin",
             "data",
             "latents",
@@ -76,6 +78,7 @@ impl Experiment {
         let request = document.optional("data", request)?.unwrap_or_default();
         let recording = data.map(|path| Recording::read(path, &request)).transpose()?;
         let state = twin::environment(&document, grid::state(&document, recording.as_ref())?)?;
+        let state = site::place(&document, state)?;
         let recording = recording
             .map(|recording| recording.fitted_to(state.grid().shape(), &request))
             .transpose()?;
@@ -84,11 +87,12 @@ impl Experiment {
         }
         rhino::fill_thermistors(&mut document, recording.as_ref())?;
         let (flags, weights) = request.side_files(state.grid().shape())?;
+
         let flags = match document.get("data").and_then(|data| data.get("flags")) {
             Some(table) if table.entries().is_ok() => Some(spans::flags(table, state.grid())?),
             _ => flags,
         };
-        let twin = twin::twin(document.require("twin")?, state.grid())?;
+        let twin = twin::twin(&document, &state)?;
         Ok(Self { document, seed, state, twin, recording, flags, weights, execution })
     }
 
