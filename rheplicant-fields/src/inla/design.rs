@@ -19,7 +19,7 @@ const MAX_POINTS: usize = 20_000;
 const STRETCH: f64 = 1.1;
 
 /// Such a design is rough if a half of an axis is wider or narrower than the Gaussian's by this fraction.
-const MAX_SKEW: f64 = 0.15;
+const MAX_SKEW: f64 = 0.2;
 
 const AT_PEAK: &str = "The hyperparameters are held at their peak, so the error bars leave out their \
                        uncertainty.";
@@ -227,20 +227,21 @@ impl Inla {
         if frame.falls(&star(dim, 0.1))?.iter().any(|fall| fall.is_nan() || *fall < 0.0) {
             return Err(Error::Inla("the search did not reach the hyperparameters' peak".into()));
         }
-        // A Gaussian falls by 1 at this distance.
-        let falls = frame.falls(&star(dim, 2f64.sqrt()))?;
-        let widths: Vec<_> =
-            falls.iter().map(|fall| fall.clamp(0.1, 10.0).sqrt().recip()).collect();
-        let is_skewed = widths.iter().any(|width| width.ln().abs() > MAX_SKEW);
+        // The width of each half of each axis, against the Gaussian's, judged this far out.
+        let widths = |reach: f64| -> Result<Vec<f64>> {
+            let width = |fall: f64| (2.0 * fall / (reach * reach)).clamp(0.1, 10.0).sqrt().recip();
+            Ok(frame.falls(&star(dim, reach))?.into_iter().map(width).collect())
+        };
+        let is_skewed = widths(3.0)?.iter().any(|width| width.ln().abs() > MAX_SKEW);
         let integration = match self.integration {
             _ if dim == 0 => Integration::Mode,
-            Integration::Auto if dim <= 2 || (is_skewed && dim <= 4) => Integration::Grid,
+            Integration::Auto if dim <= 2 || (is_skewed && dim <= 3) => Integration::Grid,
             Integration::Auto => Integration::Composite,
             chosen => chosen,
         };
         let points = match integration {
             Integration::Grid => frame.grid(self.step, self.drop)?,
-            Integration::Composite => frame.composite(&widths)?,
+            Integration::Composite => frame.composite(&widths(2f64.sqrt())?)?,
             _ => vec![(vec![0.0; dim], 0.5 * dim as f64 * TAU.ln())],
         };
         let total: f64 = points.iter().map(|(_, log_mass)| log_mass.exp()).sum();

@@ -22,7 +22,7 @@ use system::System;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Integration {
-    /// A grid for up to two, or up to four that are far from Gaussian. Otherwise a composite design.
+    /// A grid for up to two, or for three that are far from Gaussian. Otherwise a composite design.
     #[default]
     Auto,
     /// A grid along the axes of their curvature, which follows the density wherever it leads.

@@ -26,13 +26,14 @@ pub(crate) struct Coloured {
 
 impl Coloured {
     /// `None` if the block has no such prior, is too large, or sets the prior of a latent outside it.
+    /// A penalty does not count, since its coordinates keep the cells apart.
     pub fn new(model: &Model, block: &[usize], with_noise_level: bool) -> Result<Option<Self>> {
         let space = &model.joint.space;
         let outside = model.all().into_iter().filter(|index| !block.contains(index));
         let is_read = outside
             .flat_map(|index| space.args(index).iter().flat_map(Expr::names))
             .any(|name| block.iter().any(|&index| space.sites[index].name == name));
-        if block.iter().all(|&index| space.wholes[index].is_none())
+        if block.iter().all(|&index| space.wholes[index].is_none() || space.is_penalised(index))
             || model.positions(block).len() > MAX_DENSE
             || is_read
         {
