@@ -16,7 +16,7 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 11] = examples!(
+const EXAMPLES: [(&str, &str); 12] = examples!(
     "tour",
     "foreground",
     "joint",
