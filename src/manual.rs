@@ -18,6 +18,8 @@ pages! {
     field_priors: "../docs/field-priors.md",
     latent_gaussian: "../docs/latent-gaussian.md",
     samplers: "../docs/samplers.md",
+    evidence: "../docs/evidence.md",
+    long_runs: "../docs/long-runs.md",
     modules: "../docs/modules.md",
     checks: "../docs/checks.md",
     surrogates: "../docs/surrogates.md",
