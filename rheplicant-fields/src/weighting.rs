@@ -65,7 +65,9 @@ impl Weighting {
         let bracket = search.bracket()?;
         let weight = search.close_in(bracket)?.exp();
         let rule = match self {
-            Self::Discrepancy(c) => format!("leaves residuals of {c} times the noise"),
+            Self::Discrepancy(c) => {
+                format!("leaves residuals of {c} times the noise, and tends to smooth too much")
+            }
             Self::Evidence => "has the greatest evidence".into(),
         };
         let note = format!("its weight is {weight:.5e}, which {rule}.");

@@ -9,7 +9,9 @@ use crate::support::*;
 fn small(sandbox: &Sandbox, hypers: &str, prior: &str) {
     let text =
         sandbox.read("gain_steps.toml").replace("\"4 s\", count = 256", "\"32 s\", count = 32");
-    let text = text.replace("{ kind = \"tv\", mean = 1 }", prior).replace("draws = 500", "");
+    let text = text
+        .replace("{ kind = \"tv\", mean = 1, weight = 2000 }", prior)
+        .replace("draws = 500", "");
     let kept = text.lines().filter(|line| !line.starts_with("spectral_index"));
     let text = kept.collect::<Vec<_>>().join("\n");
     sandbox.write("small.toml", text.replace("[latents]", &format!("[latents]\n{hypers}")));

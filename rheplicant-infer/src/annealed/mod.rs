@@ -160,15 +160,11 @@ fn metric(points: &[Point]) -> InverseMass {
     let dim = points[0].x.len();
     let (mut mass, mut sums) = (InverseMass::diagonal((0..dim).map(|_| 1.0)), Moments::new(dim));
     points.iter().for_each(|point| sums.add(point));
-    mass.rescale(&sums);
-    if points.len() >= 3 * dim && Metric::Auto.resolved(dim) == Metric::Dense {
-        mass.reshape(points, |_| true);
-    } else {
-        // The work grows as the cube of the smaller of these counts.
-        let teachers = &points[..points.len().min(if dim <= 512 { 2048 } else { 100 })];
-        mass.reshape(teachers, |stretch| !(0.5..=2.0).contains(&stretch));
-        mass.strongest(RANK);
+    if points.len() < 3 * dim || Metric::Auto.resolved(dim) != Metric::Dense {
+        return InverseMass::principal(points, &sums, RANK);
     }
+    mass.rescale(&sums);
+    mass.reshape(points, |_| true);
     mass
 }
 

@@ -130,7 +130,7 @@ impl InverseMass {
 
     /// Finds the directions in the span of `window`, keeping the stretches that `keep` accepts.
     pub fn reshape(&mut self, window: &[Point], keep: impl Fn(f64) -> bool) {
-        (self.directions, self.dense) = (self.solve(window, keep).unwrap_or_default(), None);
+        (self.directions, self.dense) = (self.solve(window, None, keep).unwrap_or_default(), None);
         let dim = self.scales.len();
         if dim <= MAX_SIZE && 3 * self.directions.len() >= dim {
             let whole = Square::of(dim, |x| self.apply(&Vec::from(&*x), x));
@@ -142,7 +142,22 @@ impl InverseMass {
         }
     }
 
-    fn solve(&self, window: &[Point], keep: impl Fn(f64) -> bool) -> Option<Vec<(Vec<f64>, f64)>> {
+    /// For many draws in many dimensions: each coordinate's scale given all the others, and up to
+    /// `rank` directions along which the draws spread furthest beyond that.
+    pub fn principal(window: &[Point], moments: &Moments, rank: usize) -> Self {
+        let count = moments.count as f64;
+        let mut mass =
+            Self::diagonal(moments.sums.iter().map(|[x, g]| (count / g.1).min(x.1 / count)));
+        mass.directions = mass.solve(window, Some(rank), |_| true).unwrap_or_default();
+        mass
+    }
+
+    fn solve(
+        &self,
+        window: &[Point],
+        principal: Option<usize>,
+        keep: impl Fn(f64) -> bool,
+    ) -> Option<Vec<(Vec<f64>, f64)>> {
         let (dim, count) = (self.scales.len(), window.len());
         let centred = |value: &dyn Fn(&Point, usize) -> f64| {
             let means: Vec<f64> = (0..dim)
@@ -152,8 +167,17 @@ impl InverseMass {
         };
         let mut draws = centred(&|point, i| point.x[i] / self.scales[i]);
         let mut gradients = centred(&|point, i| point.gradient[i] * self.scales[i]);
-        let span =
-            (dim > 2 * count).then(|| faer::concat![[draws, gradients]].qr().compute_thin_Q());
+        let span = match principal {
+            Some(rank) => {
+                let first = draws.subcols(0, rank.min(count / 4).min(dim)).to_owned();
+                let power =
+                    |axes: Mat<f64>, _| (&draws * (draws.transpose() * axes)).qr().compute_thin_Q();
+                Some((0..2).fold(first, power))
+            }
+            None => {
+                (dim > 2 * count).then(|| faer::concat![[draws, gradients]].qr().compute_thin_Q())
+            }
+        };
         if let Some(span) = &span {
             (draws, gradients) = (span.transpose() * draws, span.transpose() * gradients);
         }
