@@ -11,6 +11,9 @@ mod campaign;
 #[path = "workloads/custom.rs"]
 mod custom;
 
+#[path = "workloads/fields.rs"]
+mod fields;
+
 #[path = "workloads/gp.rs"]
 mod gp;
 
@@ -285,6 +288,7 @@ fn main() -> Result<()> {
         "regions" => sky::regions(size),
         "quadrature" | "synthesis" => sky::transform(size, workload == "synthesis"),
         "campaign" => campaign::time(size),
+        "inla" => fields::inla(size),
         "plume" => gp::plume(),
         "markov" => gp::markov(size[0]),
         "train" => train::step(size),

@@ -15,6 +15,8 @@ pages! {
     writing_operators: "../docs/writing-operators.md",
     operators: "../docs/operators.md",
     engines: "../docs/engines.md",
+    field_priors: "../docs/field-priors.md",
+    latent_gaussian: "../docs/latent-gaussian.md",
     samplers: "../docs/samplers.md",
     evidence: "../docs/evidence.md",
     long_runs: "../docs/long-runs.md",

@@ -28,6 +28,7 @@
 //! ```
 
 mod analysis;
+mod annealed;
 mod correlation;
 mod custom;
 pub mod diagnostics;
@@ -59,6 +60,7 @@ mod variational;
 mod whitening;
 
 pub use analysis::{Covariance, Identifiability, Information, Pairs, Predictive, Sensitivity};
+pub use annealed::{Annealed, Langevin};
 pub use custom::{Calls, Custom, CustomBuilder};
 pub use driver::{Checkpoints, Driver, Keeper, Progress, Ranks};
 pub use engines::{Auto, Collapsed, Engine, Exact, Laplace, Registry, Route};

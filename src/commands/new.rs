@@ -27,6 +27,7 @@ const EXAMPLES: [(&str, &str); 12] = examples!(
     "drift_scan",
     "smooth_receiver",
     "edges_calibration",
+    "gain_steps",
     "surrogate",
     "emulator"
 );

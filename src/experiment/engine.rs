@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::document::Item;
+use super::fields;
 use super::samplers::{importance, metropolis};
 use crate::failure::Result;
 
@@ -37,6 +38,9 @@ pub const KEYS: &[&str] = &[
     "hmc",
     "vi",
     "ensemble",
+    "annealed",
+    "langevin",
+    "inla",
     "nested",
 ];
 
@@ -110,6 +114,8 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         ([walk?, adaptive?, de_mcz?, de_mczs?], importance(fit, &map)?);
     let vi = vi(fit, "vi", Vi { start: nuts.start.clone(), ..Vi::default() })?;
     let ensemble = ensemble(fit, &nuts.start)?;
+    let (annealed, langevin, inla) =
+        (fields::annealed(fit, &map)?, fields::langevin(fit, &map)?, fields::inla(fit)?);
     let nested = fit.optional("nested", super::nested::settings)?.unwrap_or_default();
     let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
     update!(auto, fit, { retries: Item::whole });
@@ -133,6 +139,10 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "ensemble",
         "nested",
         "map",
+        "rto",
+        "annealed_hmc",
+        "langevin",
+        "inla",
     ]
     .map(|name| (name, name));
     let name = fit
@@ -146,7 +156,9 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let no_blocks = || fit.error("a plan needs `blocks`, such as [{ latents = [\"a\", \"b\"] }]");
     Ok(match name {
         "auto" => Choice::auto(auto),
-        "exact" => Choice::new(name, Exact { chains: nuts.chains, draws: nuts.draws, cg }),
+        "exact" | "rto" => {
+            Choice::new("exact", Exact { chains: nuts.chains, draws: nuts.draws, cg })
+        }
         "nuts" => Choice::new(name, nuts),
         "hmc" => Choice::new(name, hmc),
         "metropolis" => Choice::new(name, walk),
@@ -159,6 +171,9 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
         "laplace" => Choice::new(name, laplace),
         "vi" => Choice::new(name, vi),
         "ensemble" => Choice::new(name, ensemble),
+        "annealed_hmc" => Choice::new(name, annealed),
+        "langevin" => Choice::new(name, langevin),
+        "inla" => Choice::new(name, inla),
         "nested" => Choice::new(name, nested),
         "map" => Choice::new(name, map),
         _ => Choice::new("collapsed_nuts", Collapsed(nuts)),

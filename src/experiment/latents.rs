@@ -145,7 +145,7 @@ fn gaussian(
     covariance.blame(Prior::multivariate_normal(mean, &covariance.matrix()?))
 }
 
-fn shape(size: &Item, grid: &Grid) -> Result<Shape> {
+pub fn shape(size: &Item, grid: &Grid) -> Result<Shape> {
     let [samples, channels] = grid.shape();
     match (&size.value, size.each()) {
         (Value::Text(_), _) => size.choice(&[("freq", [1, channels]), ("time", [samples, 1])]),

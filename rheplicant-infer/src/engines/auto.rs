@@ -2,8 +2,8 @@
 
 use super::collapsed::Marginal;
 use crate::{
-    Block, BlockEngine, Cg, Driver, Engine, Error, Exact, Metropolis, Model, Nuts, Plan, Posterior,
-    Result, Target,
+    Annealed, Block, BlockEngine, Cg, Driver, Engine, Error, Exact, Map, Metropolis, Model, Nuts,
+    Plan, Posterior, Result, Start, Target,
 };
 
 /// The engine that [`Auto`] picks.
@@ -22,6 +22,9 @@ pub struct Route {
 /// 3. `collapsed_nuts` if those that are can be integrated out cheaply;
 /// 4. `nuts` if the whole model's curvature can be factorised, since whitened NUTS then outruns sweeps;
 /// 5. `plan`, with the linear latents as one block and the rest as another.
+///
+/// Before all those, a field whose prior is a penalty or a score gets `annealed_hmc`, with one chain for
+/// each of NUTS's draws.
 ///
 /// If the posterior turns out to saturate a digitiser, `nuts` takes over. A target that is not a
 /// twin's model gets `nuts`, or `de_mczs` if it has no gradient.
@@ -43,6 +46,7 @@ impl Default for Auto {
 }
 
 enum Choice {
+    Annealed,
     Exact,
     Nuts,
     Collapsed(Box<Marginal>),
@@ -68,8 +72,17 @@ impl Auto {
         Metropolis { chains: chains.max(3), draws, thin, warmup, start, ..Metropolis::default() }
     }
 
+    fn annealed(&self) -> Annealed {
+        let map = if let Start::Map(map) = &self.nuts.start { map.clone() } else { Map::default() };
+        Annealed { draws: self.nuts.draws, map, ..Annealed::default() }
+    }
+
     fn choose(&self, model: &Model) -> Result<(Choice, Route)> {
         self.check(model)?;
+        if let Some(name) = model.unnormalised() {
+            let reason = format!("the prior on the field `{name}` is not Gaussian");
+            return Ok((Choice::Annealed, Route { engine: "annealed_hmc", reason }));
+        }
         let linear = model.conjugate_group()?;
         let others: Vec<_> =
             model.all().into_iter().filter(|index| !linear.contains(index)).collect();
@@ -134,7 +147,9 @@ fn factorises(target: &dyn Target) -> Result<bool> {
 impl Engine for Auto {
     fn check(&self, target: &dyn Target) -> Result<()> {
         crate::error::require(self.retries <= 5, "retries", self.retries, "at most 5")?;
-        if target.has_gradient() {
+        if target.model().is_some_and(|model| model.unnormalised().is_some()) {
+            self.annealed().check(target)
+        } else if target.has_gradient() {
             self.nuts.check(target)
         } else {
             self.blind(target).check(target)
@@ -159,6 +174,7 @@ impl Engine for Auto {
                 Exact { chains: nuts.chains, draws: nuts.draws, cg }.fit(model, driver)
             }
             Choice::Nuts => plain(),
+            Choice::Annealed => self.annealed().fit(model, driver),
             Choice::Collapsed(marginal) => marginal.sample(&nuts, self.retries, driver),
             Choice::Plan(blocks) => Plan { blocks, nuts, cg }.fit(model, driver),
         };

@@ -105,7 +105,10 @@ impl Joint {
     pub fn standard_likelihood(self: &Arc<Self>) -> Result<Function> {
         self.function(Vec::new(), |joint, standard, device| {
             let values = joint.space.physical(standard)?;
-            Ok(vec![joint.data_terms(&values, device)? + joint.space.penalties(standard, &values)?])
+            Ok(vec![
+                joint.data_terms(&values, device)?
+                    + joint.space.penalties(standard, &values, false)?,
+            ])
         })
     }
 
@@ -115,7 +118,7 @@ impl Joint {
             let values = joint.space.physical(standard)?;
             let prior = if jacobian {
                 joint.space.standard_log_prior(standard)?
-                    + joint.space.penalties(standard, &values)?
+                    + joint.space.penalties(standard, &values, false)?
             } else {
                 joint.space.log_prior(&values)?
             };

@@ -13,6 +13,7 @@ mod measured;
 mod operations;
 mod owned;
 mod parts;
+mod penalties;
 mod priors;
 mod processing;
 mod space;
@@ -334,7 +335,7 @@ impl Model {
     }
 
     /// Refuses a model that cannot be sampled.
-    pub(crate) fn require_priors(&self) -> Result<()> {
+    pub(crate) fn require_priors_or_scores(&self) -> Result<()> {
         let covered = |index| {
             self.joint.space.is_penalised(index)
                 || self

@@ -1,6 +1,7 @@
 //! The optimiser: from several starts, a rough descent and then a polish to a stationary point.
 
 mod adam;
+mod corners;
 mod descent;
 mod evolution;
 mod hessian;
@@ -267,7 +268,7 @@ impl Engine for Map {
     fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
         self.check(target)?;
         let physical = target.without_jacobian().filter(|_| !self.jacobian);
-        let ends = self.optimise(physical.as_deref().unwrap_or(target), driver)?;
+        let ends = self.search(physical.as_deref().unwrap_or(target), target.model(), driver)?;
         let mut values = ends[0].point.clone();
         target.evaluator()?.physical(&ends[0].point, &mut values)?;
         let name = if self.evolves(target) { "differential_evolution" } else { "map" };
