@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use rheplicant::{Array, Key};
 
 use super::marginal::{Information, Marginal, factor_at};
-use crate::linear::{HierarchyWorker, Jacobian};
+use crate::linear::{Hierarchy, HierarchyWorker, Jacobian};
 use crate::model::runner;
 use crate::target::{add_scaled, value_and_gradient};
 use crate::{Error, Evaluator, Factor, Result, Runner, Target};
