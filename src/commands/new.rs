@@ -16,7 +16,7 @@ macro_rules! examples {
     };
 }
 
-const EXAMPLES: [(&str, &str); 12] = examples!(
+const EXAMPLES: [(&str, &str); 13] = examples!(
     "tour",
     "foreground",
     "joint",
