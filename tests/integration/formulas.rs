@@ -1,11 +1,11 @@
 //! The formula language.
 
 use indexmap::IndexMap;
-use rheplicant::{Basis, Expr, Field, Grid, Key, Result};
+use rheplicant::{Basis, Expr, Field, Grid, Result};
 
 use crate::support::{close, refused};
 
-fn eval(text: &str) -> Result<Vec<f64>> {
+pub fn eval(text: &str) -> Result<Vec<f64>> {
     let values = IndexMap::from([("a".to_owned(), Field::per_channel([2.0, 3.0]))]);
     let grid = Grid::new([0.0, 4.0], [60e6, 70e6, 100e6])?;
     Ok(text.parse::<Expr>()?.eval(&values, Some(&grid))?.to_array()?.into_values())
@@ -41,22 +41,6 @@ fn bad_formulas_say_what_is_wrong() {
     refused(eval("exp(1, 2)"), &["arguments of `exp`"]);
     refused(eval(&"(".repeat(100_000)), &["at most 256"]);
     refused(eval(&"1+".repeat(100_000)), &["at most 256"]);
-}
-
-#[test]
-fn no_text_makes_the_parser_panic() {
-    let pieces = [
-        "(", ")", "a", "x", "t", "1", "e", ".", "-", "+", "*", "^", "[", "]", ",", " ", "MHz",
-        "exp", "legendre", "é", "0",
-    ];
-    let (mut stream, mut accepted) = (Key::new(0).stream(), 0);
-    for length in (1..9).cycle().take(20_000) {
-        let text: String = (0..length)
-            .map(|_| pieces[(stream.uniform() * pieces.len() as f64) as usize])
-            .collect();
-        accepted += usize::from(eval(&text).is_ok());
-    }
-    assert!(accepted > 500);
 }
 
 #[test]

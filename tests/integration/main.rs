@@ -38,6 +38,7 @@ mod manual;
 mod map_making;
 mod models;
 mod modules;
+mod mutation;
 mod nested;
 mod physics;
 mod processing;

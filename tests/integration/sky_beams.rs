@@ -37,7 +37,7 @@ fn decibels(ends: [i32; 4]) -> String {
     export(DBI, ends, |power| 10.0 * power.log10())
 }
 
-fn read(text: impl AsRef<[u8]>) -> Result<FarField, FileError> {
+pub fn read(text: impl AsRef<[u8]>) -> Result<FarField, FileError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     FarField::read(&file)

@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use rheplicant::Key;
 use rheplicant_radio::{Complex64, Touchstone};
 
 use crate::support::*;
 
-const ONE_PORT: &str = "! a load\n# MHz S RI R 50\n60 0.10 -0.20\n70 0.20 -0.10\n80 0.30 0.10\n";
-const TWO_PORT: &str = "# MHz S RI R 50\n60 .1 .2 .3 .4 .5 .6 .7 .1\n70 .2 .1 .4 .3 .6 .5 .1 .7\n";
-const VERSION_2: &str = "[Version] 2.1\n# MHz S RI\n[Number of Ports] 3\n[Begin Information]\n\
+pub const ONE_PORT: &str =
+    "! a load\n# MHz S RI R 50\n60 0.10 -0.20\n70 0.20 -0.10\n80 0.30 0.10\n";
+pub const TWO_PORT: &str =
+    "# MHz S RI R 50\n60 .1 .2 .3 .4 .5 .6 .7 .1\n70 .2 .1 .4 .3 .6 .5 .1 .7\n";
+pub const VERSION_2: &str = "[Version] 2.1\n# MHz S RI\n[Number of Ports] 3\n[Begin Information]\n\
     [Anything] 1\n[End Information]\n[Reference] 50\n 75 49.8\n[Number of Frequencies] 2\n\
     [Matrix Format] Upper\n[Network Data]\n60 .1 0 .2 0 .3\n0 .4 0 .5 0 .6 0 70 .1 0\n\
     .2 0 .3 0 .4 0 .5 0 .6 0\n[End]\n";
@@ -188,55 +189,6 @@ fn interpolation_holds_the_ends_only_within_rounding_and_warns_when_coarse() {
     refused(sweep.reflection(1, &[80e6 + 216.0]), &["60 to 80 MHz", "by 216 Hz"]);
     assert!(sweep.coarseness(1, &[75e6]).unwrap().contains("45 degrees"));
     assert_eq!(sweep.coarseness(1, &[60e6, 70e6]), None);
-}
-
-#[test]
-fn no_mutation_of_a_sweep_panics_or_gives_a_broken_one() {
-    let words = [
-        "",
-        " ",
-        "\n",
-        "!",
-        "#",
-        "[",
-        "]",
-        "-",
-        "e999",
-        "0",
-        "9",
-        "é",
-        "[End]\n",
-        "[Noise Data]\n",
-        "! Port Impedance 5 0\n",
-        " Z ",
-        "BEGIN\n",
-        "END\n",
-    ];
-    let (mut accepted, rounds) = (0, 30_000);
-    let draws = Key::new(7).uniform([rounds, 9], &rheplicant::device::cpu());
-    for (round, draws) in
-        rheplicant::Array::from_tensor(draws).unwrap().values().chunks(9).enumerate()
-    {
-        let (name, clean) =
-            [("a.s1p", ONE_PORT), ("a.s2p", TWO_PORT), ("a.ts", VERSION_2)][round % 3];
-        let mut text: Vec<char> = clean.chars().collect();
-        for draw in draws.chunks(3).take(1 + round / 3 % 3) {
-            let pick = |at: usize, len: usize| (draw[at] * len as f64) as usize;
-            let from = pick(0, text.len());
-            text.splice(
-                from..(from + pick(1, 4)).min(text.len()),
-                words[pick(2, words.len())].chars(),
-            );
-        }
-        let Ok(sweep) = Touchstone::parse(&String::from_iter(&text), name) else { continue };
-        accepted += 1;
-        assert!(
-            sweep.freq().is_sorted_by(|a, b| a < b) && sweep.matrices().len() == sweep.freq().len()
-        );
-        assert!(values(&sweep).iter().all(|value| value.is_finite()));
-        _ = (sweep.notices(), sweep.reflection(1, &[65e6]), sweep.renormalise(60.0));
-    }
-    assert!((rounds / 100..rounds / 2).contains(&accepted), "{accepted}");
 }
 
 /// A receiver whose reflection comes from `gamma_rec`, simulated.
