@@ -1,54 +1,22 @@
-//! Times the benchmark workloads through the public API, and prints one line of JSON.
-//!
-//!     cargo bench --bench workloads -- WORKLOAD [N_TIME N_FREQ]
-//!
-//! The work and the fields are those of `peers/time_reference.py`. `first_s` is the first result,
-//! with all tracing and compiling; `warm_s` is the median after it; `peak_mib` is the most memory
-//! that the process held. `RHEPLICANT_DEVICE=gpu` selects the GPU, and needs `--features wgpu`.
-
-#[path = "workloads/campaign.rs"]
-mod campaign;
-#[path = "workloads/custom.rs"]
-mod custom;
-
-#[path = "workloads/fields.rs"]
-mod fields;
-
-#[path = "workloads/gp.rs"]
-mod gp;
-
-#[path = "workloads/vi.rs"]
-mod vi;
-
-#[path = "workloads/posteriordb.rs"]
-mod posteriordb;
-
-#[path = "workloads/samplers.rs"]
-mod samplers;
-
-#[path = "workloads/sky.rs"]
-mod sky;
-
-#[path = "workloads/train.rs"]
-mod train;
+//! The workloads on the twin of the guided tour.
 
 use std::f64::consts::{PI, TAU};
 use std::hint::black_box;
 use std::time::Instant;
 
 use rheplicant::{
-    Array, Assembly, At, Batch, Execution, Grid, Key, Simulator, State, device, linspace, var,
+    Array, Assembly, At, Batch, Execution, Grid, Key, Simulator, State, linspace, var,
 };
-use rheplicant_infer::{Auto, Cg, Engine, Model, NoiseModel, Nuts, Prior, Target, Values};
+use rheplicant_infer::{Cg, Engine, Model, ModelBuilder, NoiseModel, Prior, Target, Values};
 use rheplicant_radio::{
     Adc, AntennaLoss, Bandpass, BeamSpill, CalLoad, Foreground, Gain, Gamma, GlobalSignal, Noise,
     NoiseWave, assemble,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::{Result, clock, efficiency, execution};
 
-const WAVES: [&str; 4] = ["t_unc", "t_cos", "t_sin", "t_rx"];
+pub const WAVES: [&str; 4] = ["t_unc", "t_cos", "t_sin", "t_rx"];
 /// Each switch position's name, load (K), termination (ohm), cable length (m) and one-way loss.
 const POSITIONS: [(&str, f64, f64, f64, f64); 7] = [
     ("antenna", f64::NAN, f64::INFINITY, 2.0, 0.92),
@@ -61,28 +29,16 @@ const POSITIONS: [(&str, f64, f64, f64, f64); 7] = [
 ];
 
 /// The members of the batches that are timed.
-const BATCH: usize = 4096;
+pub const BATCH: usize = 4096;
 
-fn device_name() -> String {
-    std::env::var("RHEPLICANT_DEVICE").unwrap_or("cpu".into())
-}
-
-fn execution() -> Result<Execution> {
-    match &*device_name() {
-        "cpu" => Ok(Execution::Compiled),
-        "gpu" => Ok(device::gpu()?),
-        other => Err(format!("RHEPLICANT_DEVICE is `{other}`; it must be cpu or gpu").into()),
-    }
-}
-
-struct Tour {
-    execution: Execution,
-    twin: Assembly,
-    state: State,
+pub struct Tour {
+    pub execution: Execution,
+    pub twin: Assembly,
+    pub state: State,
 }
 
 impl Tour {
-    fn new([samples, channels]: [usize; 2], positions: usize) -> Result<Self> {
+    pub fn new([samples, channels]: [usize; 2], positions: usize) -> Result<Self> {
         let grid = Grid::new(
             linspace(0.0, 2.0 * (samples as f64 - 1.0), samples),
             linspace(60e6, 85e6, channels),
@@ -122,18 +78,22 @@ impl Tour {
         })
     }
 
-    fn simulator(&self) -> Result<Simulator> {
+    pub fn simulator(&self) -> Result<Simulator> {
         Ok(Simulator::with_execution(&self.twin, &self.state, &self.execution)?)
     }
 
-    fn observe(&self) -> Result<Array> {
+    pub fn observe(&self) -> Result<Array> {
         Ok(self.simulator()?.run(Key::new(1))?)
     }
 
-    fn model(&self, observed: &Array, waves: bool, foreground: bool) -> Result<Model> {
+    pub fn model(&self, observed: &Array, waves: bool, foreground: bool) -> Result<Model> {
+        let noise = NoiseModel::homoscedastic(0.5);
+        Ok(self.builder(waves, foreground)?.observe(observed.clone(), noise).build()?)
+    }
+
+    pub fn builder(&self, waves: bool, foreground: bool) -> Result<ModelBuilder> {
         let mut model = Model::builder(self.twin.without("noise")?, &self.state)
-            .execution(self.execution.clone())
-            .observe(observed.clone(), NoiseModel::homoscedastic(0.5));
+            .execution(self.execution.clone());
         for name in WAVES.into_iter().filter(|_| waves) {
             model = model
                 .latent(name, Prior::normal(0.0, 400.0))
@@ -146,26 +106,13 @@ impl Tour {
                 .latent("beta", Prior::normal(2.3, 0.3))
                 .bind("foregrounds.spectral_index", var("beta"));
         }
-        Ok(model.build()?)
+        Ok(model)
     }
-}
-
-/// Times `job`, which does its work `repeats` times. Its first run counts from `start`.
-fn clock(start: Instant, repeats: usize, mut job: impl FnMut() -> Result<()>) -> Result<Value> {
-    job()?;
-    let (first, mut runs) = (start.elapsed().as_secs_f64(), Vec::new());
-    while runs.len() < 3 && runs.iter().sum::<f64>() < 10.0 || runs.iter().sum::<f64>() < 1.0 {
-        let start = Instant::now();
-        job()?;
-        runs.push(start.elapsed().as_secs_f64());
-    }
-    runs.sort_by(f64::total_cmp);
-    Ok(json!({ "first_s": first, "warm_s": runs[runs.len() / 2] / repeats as f64 }))
 }
 
 /// Noisy waterfalls. They are checked to be finite and, like the peer's and their keys, stay on
 /// the device.
-fn forward(size: [usize; 2], count: u64) -> Result<Value> {
+pub fn forward(size: [usize; 2], count: u64) -> Result<Value> {
     let (tour, start) = (Tour::new(size, 4)?, Instant::now());
     let mut simulator = tour.simulator()?;
     let keys = Key::batch((1..=count).map(Key::new)).moved(&tour.execution)?;
@@ -177,7 +124,7 @@ fn forward(size: [usize; 2], count: u64) -> Result<Value> {
 
 /// `gradient` at a batch of points, which like the peer's stay on the device with the gradients.
 /// The log posteriors are read back.
-fn gradients(size: [usize; 2]) -> Result<Value> {
+pub fn gradients(size: [usize; 2]) -> Result<Value> {
     let tour = Tour::new(size, 4)?;
     let (observed, start) = (tour.observe()?, Instant::now());
     let model = tour.model(&observed, true, true)?;
@@ -191,10 +138,13 @@ fn gradients(size: [usize; 2]) -> Result<Value> {
 }
 
 /// The log posterior and its gradient in `4 n_freq + 2` latents, each at a point moved by the last.
-fn gradient(size: [usize; 2]) -> Result<Value> {
+pub fn gradient(size: [usize; 2]) -> Result<Value> {
     let tour = Tour::new(size, 4)?;
     let (observed, start) = (tour.observe()?, Instant::now());
-    let model = tour.model(&observed, true, true)?;
+    time_gradient(&tour.model(&observed, true, true)?, size, start)
+}
+
+pub fn time_gradient(model: &Model, size: [usize; 2], start: Instant) -> Result<Value> {
     let target = model.target();
     let (mut evaluator, mut point, mut gradient) =
         (target.evaluator()?, target.start(), vec![0.0; target.dim()]);
@@ -209,7 +159,7 @@ fn gradient(size: [usize; 2]) -> Result<Value> {
 }
 
 /// Exact draws of the four noise-wave spectra. Every run factorises and solves afresh.
-fn draws(size: [usize; 2]) -> Result<Value> {
+pub fn draws(size: [usize; 2]) -> Result<Value> {
     let tour = Tour::new(size, 4)?;
     let (observed, start) = (tour.observe()?, Instant::now());
     let block = tour.model(&observed, true, false)?.linear_block(&WAVES)?;
@@ -223,7 +173,12 @@ fn draws(size: [usize; 2]) -> Result<Value> {
 }
 
 /// Four chains of 1000 + 1000, and the search for their start.
-fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) -> Result<Value> {
+pub fn sample(
+    size: [usize; 2],
+    positions: usize,
+    waves: bool,
+    engine: &dyn Engine,
+) -> Result<Value> {
     let tour = Tour::new(size, positions)?;
     let (observed, start) = (tour.observe()?, Instant::now());
     let (model, mut posterior) = (tour.model(&observed, waves, true)?, None);
@@ -232,73 +187,4 @@ fn sample(size: [usize; 2], positions: usize, waves: bool, engine: &dyn Engine) 
         Ok(())
     })?;
     Ok(efficiency(times, &posterior.ok_or("nothing ran")?))
-}
-
-/// `times`, with the effective draws for each second.
-fn efficiency(mut times: Value, posterior: &rheplicant_infer::Posterior) -> Value {
-    let summary = posterior.summary();
-    let ess = summary
-        .latents
-        .values()
-        .flatten()
-        .map(|element| element.ess_bulk)
-        .fold(f64::INFINITY, f64::min);
-    times["min_bulk_ess"] = ess.into();
-    times["warm_ess_per_s"] = times["warm_s"].as_f64().map(|seconds| ess / seconds).into();
-    times["converged"] = summary.converged().into();
-    times
-}
-
-/// The most memory that the process has held, where the system tells.
-fn peak_mib() -> Option<f64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kib: f64 = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))?
-        .trim()
-        .strip_suffix(" kB")?
-        .parse()
-        .ok()?;
-    Some(kib / 1024.0)
-}
-
-fn main() -> Result<()> {
-    let usage =
-        "usage: workloads WORKLOAD [N_TIME N_FREQ]; docs/performance.md lists the workloads";
-    // Cargo adds `--bench` to the arguments.
-    let args: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
-    let (workload, size) = match &args[..] {
-        [] => ("gradient", [64, 8]),
-        [workload] => (&**workload, [64, 8]),
-        [workload, samples, channels] => (&**workload, [samples.parse()?, channels.parse()?]),
-        _ => return Err(usage.into()),
-    };
-    let nuts = Nuts { warmup: Some(1000), ..Nuts::default() };
-    let times = match workload {
-        "forward" => forward(size, 1),
-        "forward_batch" => forward(size, BATCH as u64),
-        "gradient_batch" => gradients(size),
-        "gradient" => gradient(size),
-        "custom" => custom::time(size),
-        "draws" => draws(size),
-        "nuts" => sample(size, 4, false, &nuts),
-        "joint" => sample(size, 7, true, &Auto { nuts, ..Auto::default() }),
-        "vi" | "vi_full" => vi::time(size, workload == "vi_full"),
-        "drift" => sky::drift(size),
-        "regions" => sky::regions(size),
-        "quadrature" | "synthesis" => sky::transform(size, workload == "synthesis"),
-        "campaign" => campaign::time(size),
-        "inla" => fields::inla(size),
-        "plume" => gp::plume(),
-        "markov" => gp::markov(size[0]),
-        "train" => train::step(size),
-        "evidence" | "evidence_jax" => samplers::evidence(),
-        name if posteriordb::NAMES.iter().any(|known| known.0 == name) => samplers::nuts(name),
-        _ => Err(usage.into()),
-    }?;
-    let mut line = json!({ "workload": workload, "size": size, "device": device_name(), "adapter": execution()?.to_string() });
-    times.as_object().into_iter().flatten().for_each(|(key, value)| line[key] = value.clone());
-    line["peak_mib"] = peak_mib().into();
-    println!("{line}");
-    Ok(())
 }
