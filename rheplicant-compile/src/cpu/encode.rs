@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::kernel::{Action, Instruction, Kernel, Operand, SCRATCH};
+use super::native;
 use super::plan::{LINE, Memory, Place};
 use crate::array::{Shape, size};
 use crate::program::{Binary, Id, Op};
@@ -10,9 +11,9 @@ use crate::schedule::{Group, Role, WIDE, role};
 
 /// Values in a tile. A handful of tiles must fit the first-level cache together.
 const TILE: usize = 768;
-/// Element operations in a block, the unit of work for a thread. Below two blocks, waking a second
+/// Element operations of machine code in a block, the unit of work for a thread. Below two blocks, waking a second
 /// thread costs more than it saves.
-const BLOCK_WORK: usize = 1 << 18;
+const BLOCK_WORK: usize = 3 << 18;
 const MAX_BLOCKS: usize = 64;
 
 pub(super) fn encode(memory: &Memory, group: &Group, space: Shape) -> Kernel {
@@ -50,15 +51,21 @@ pub(super) fn encode(memory: &Memory, group: &Group, space: Shape) -> Kernel {
         .collect();
 
     // The blocks depend on the shapes alone, so the thread count never changes the order of a sum.
-    let work: usize = group
-        .nodes
-        .iter()
-        .map(|&id| if matches!(nodes[id].op, Op::Random(..) | Op::Unary(_)) { 8 } else { 1 })
-        .sum();
+    let arithmetic = if *native::IS_AVAILABLE { 1 } else { 3 };
+    let work: usize =
+        group
+            .nodes
+            .iter()
+            .map(|&id| {
+                if matches!(nodes[id].op, Op::Random(..) | Op::Unary(_)) { 24 } else { arithmetic }
+            })
+            .sum();
     let partial_len: usize = sums.iter().map(|&id| size(nodes[id].shape)).sum();
     let blocks = (size(space) * work / BLOCK_WORK)
         .min(size(space) / (16 * partial_len.max(64)))
-        .clamp(1, MAX_BLOCKS);
+        .min(MAX_BLOCKS);
+    // An odd block would leave one of two threads idle.
+    let blocks = (blocks / 2 * 2).max(1);
 
     let kernel = Kernel {
         space,

@@ -7,6 +7,7 @@ use std::slice;
 use rayon::prelude::*;
 
 use super::loops::{self, Source};
+use super::native::Routine;
 use super::plan::Place;
 use super::random;
 use crate::array::Shape;
@@ -17,6 +18,7 @@ pub(super) const SCRATCH: usize = u32::MAX as usize;
 
 /// The start of a buffer.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub(super) struct Base(pub *mut f64);
 
 // SAFETY: blocks that run together only read shared buffers, or write tiles that do not overlap.
@@ -42,7 +44,7 @@ impl Buffers<'_> {
 }
 
 /// How to find a tile's part of an array. It is kept small, so that a whole plan stays in cache.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Operand {
     offset: usize,
     buffer: u32,
@@ -50,9 +52,11 @@ pub(super) struct Operand {
     /// The place in the kernel's `tables` of the array's row for each of its own, where they differ.
     pub table: Option<u16>,
     /// Whether the array has more than one column.
-    wide: bool,
+    pub wide: bool,
     /// Whether there is a value for each element, not one for all.
     pub each: bool,
+    /// Whether it is a tile of the scratch, and no part of an array.
+    pub is_register: bool,
 }
 
 impl Operand {
@@ -61,7 +65,7 @@ impl Operand {
     }
 
     pub fn register(offset: usize) -> Self {
-        Self::fixed(Place { buffer: SCRATCH, offset }).with_each(true)
+        Self { each: true, is_register: true, ..Self::fixed(Place { buffer: SCRATCH, offset }) }
     }
 
     pub fn strided(place: Place, [height, width]: Shape, table: Option<u16>) -> Self {
@@ -74,11 +78,21 @@ impl Operand {
             table,
             wide: width > 1,
             each: width > 1,
+            is_register: false,
         }
     }
 
     pub fn with_each(self, each: bool) -> Self {
         Self { each, ..self }
+    }
+
+    pub fn place(&self) -> Place {
+        Place { buffer: self.buffer as usize, offset: self.offset }
+    }
+
+    /// Whether it lies in memory as a space of several rows of this width does.
+    pub fn is_whole(&self, width: usize) -> bool {
+        self.table.is_none() && self.row_stride as usize == width
     }
 
     /// The start of each of a tile's rows.
@@ -122,13 +136,15 @@ pub(super) enum Action {
     Load,
     Sum,
     SumProducts,
+    /// Several of the others, as machine code.
+    Native(Routine),
 }
 
 pub(super) struct Instruction {
-    action: Action,
-    out: Operand,
+    pub action: Action,
+    pub out: Operand,
     /// Unused places repeat the last operand.
-    args: [Operand; 4],
+    pub args: [Operand; 4],
 }
 
 impl Instruction {
@@ -139,7 +155,7 @@ impl Instruction {
 
 pub(super) struct Kernel {
     pub space: Shape,
-    /// Part of one row, or several whole rows: contiguous either way.
+    /// Part of one row, or several whole rows: contiguous either way. Machine code alone needs neither.
     pub tile: Shape,
     pub blocks: usize,
     /// The scratch that one block needs.
@@ -151,11 +167,11 @@ pub(super) struct Kernel {
 }
 
 #[derive(Clone, Copy)]
-struct Tile {
-    row: usize,
-    column: usize,
-    rows: usize,
-    columns: usize,
+pub(super) struct Tile {
+    pub row: usize,
+    pub column: usize,
+    pub rows: usize,
+    pub columns: usize,
 }
 
 impl Kernel {
@@ -275,6 +291,7 @@ impl Instruction {
         unsafe {
             let out = at!(self.out);
             match &self.action {
+                Action::Native(routine) => routine.call(buffers, tile),
                 Action::Binary(op) => {
                     loops::binary(simd, *op, slice::from_raw_parts_mut(out, len), arg!(0), arg!(1))
                 }

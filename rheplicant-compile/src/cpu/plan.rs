@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::encode::encode;
 use super::kernel::Kernel;
+use super::native;
 use crate::Port;
 use crate::array::{Array, Shape, size};
 use crate::program::{Id, Node, Op, Program};
@@ -43,6 +44,8 @@ pub(crate) struct Plan {
     pub(super) scalars: Vec<(usize, f64)>,
     pub(super) arena_len: usize,
     pub(super) scratch_len: usize,
+    /// The machine code that the kernels call.
+    code: Option<memmap2::Mmap>,
 }
 
 impl Plan {
@@ -63,6 +66,7 @@ impl Plan {
             scalars: Vec::new(),
             arena_len: 0,
             scratch_len: 0,
+            code: None,
         };
         let memory = Memory { nodes, places: plan.place(nodes, &layout, ports.len()), layout };
         for (steps, groups) in plan.steps.iter_mut().zip(&groups) {
@@ -90,6 +94,9 @@ impl Plan {
                     out,
                 });
             }
+        }
+        if *native::IS_AVAILABLE {
+            plan.code = native::compile(plan.steps.iter_mut().flatten());
         }
         plan
     }
@@ -127,7 +134,8 @@ impl Plan {
 }
 
 /// A tile of several rows must copy each broadcast operand. Where that operand is slow and the
-/// array small, an explicit broadcast lets the copy be made once.
+/// array small, an explicit broadcast lets the copy be made once. Machine code copies nothing, and
+/// gains only where a row does not fill a vector.
 fn spread_slow_operands(program: &Program, ports: &[Port]) -> Program {
     let (mut nodes, mut ids, hot) =
         (Vec::<Node>::new(), Vec::<Id>::new(), hot_nodes(program, ports));
@@ -135,7 +143,7 @@ fn spread_slow_operands(program: &Program, ports: &[Port]) -> Program {
         let shape = node.shape;
         let spreads = is_hot
             && matches!(node.op, Op::Binary(_) | Op::Choose(_))
-            && shape[1] < WIDE
+            && shape[1] < if *native::IS_AVAILABLE { LINE } else { WIDE }
             && size(shape) <= SMALL;
         let renamed = |&arg: &Id| {
             if !spreads || hot[arg] || [shape, [1, 1]].contains(&program.nodes[arg].shape) {
