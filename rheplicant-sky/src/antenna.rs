@@ -2,8 +2,12 @@
 
 use rheplicant::{Array, Error, Result, State};
 
+use crate::horizon::reaches_below;
 use crate::projectors::pointings;
 use crate::{Beam, DriftScan, GeneralPointing, Pointing, PowerPattern, Projector};
+
+/// Pointings that differ by less than this many degrees are the same.
+const ROUNDING: f64 = 1e-9;
 
 /// A power pattern at a latitude. It points as a state's `pointing` says, or else at the zenith.
 #[derive(Clone, Debug)]
@@ -12,7 +16,7 @@ pub struct Antenna {
     pub(crate) lat_deg: f64,
     pub(crate) nside: usize,
     lmax: Option<usize>,
-    pub(crate) apod_deg: Option<f64>,
+    apod_deg: Option<f64>,
     is_free: bool,
 }
 
@@ -49,16 +53,19 @@ impl Antenna {
 
     /// The normalised projector for the state's channels and pointing.
     pub fn scan(&self, state: &State) -> Result<Scan> {
-        Ok(match (self.unmasked(state)?, self.apod_deg) {
-            (Scan::Drift(drift), Some(apod_deg)) => Scan::Drift(drift.masked(apod_deg)?),
+        let (scan, sees_ground) = self.uncut(state)?;
+        // A second cut would take another half of the ring on the horizon from a beam that ends there.
+        let apod_deg = self.apod_deg.filter(|&apod| sees_ground || apod != 0.0 || self.is_free);
+        Ok(match (scan, apod_deg) {
+            (Scan::Drift(drift), Some(apod_deg)) => Scan::Drift(drift.over_ground(apod_deg)?),
             (scan, _) => scan,
         })
     }
 
     /// The share of the beam that sees the sky in each channel. It is 1 unless it is over ground.
     pub fn sky_fraction(&self, state: &State) -> Result<Vec<f64>> {
-        match self.apod_deg.map(|_| self.unmasked(state)).transpose()? {
-            Some(Scan::Drift(drift)) => drift.horizon_fraction(),
+        match self.apod_deg.map(|_| self.uncut(state)).transpose()? {
+            Some((Scan::Drift(drift), true)) => drift.horizon_fraction(),
             _ => Ok(vec![1.0; state.grid().shape()[1]]),
         }
     }
@@ -74,25 +81,28 @@ impl Antenna {
         Ok(Array::from_tensor(seen.swap_remove(0))?)
     }
 
-    fn unmasked(&self, state: &State) -> Result<Scan> {
-        let (all, maps) = (
-            pointings(state, Some(Pointing::ZENITH))?,
-            self.pattern.maps(state.grid().freq(), self.nside)?,
-        );
+    /// The projector of the whole beam, and whether any of that may lie under the horizon.
+    fn uncut(&self, state: &State) -> Result<(Scan, bool)> {
+        let (freq, pointing) = (state.grid().freq(), fixed_pointing(state)?);
+        self.pattern.check_resolved(freq, self.nside)?;
+        let maps = self.pattern.maps(freq, self.nside)?;
         let beam = Beam::from_maps(&maps, self.lmax)?;
         let beam = if self.is_free { beam.free() } else { beam };
-        let angles = |p: &Pointing| [p.az_deg, p.el_deg, p.selfrot_deg];
-        let is_first = |other: &Pointing| {
-            let mut gaps = angles(other).into_iter().zip(angles(&all[0])).map(|(a, b)| a - b);
-            gaps.all(|gap| ((gap + 180.0).rem_euclid(360.0) - 180.0).abs() < 1e-9)
-        };
-        if all.iter().all(is_first) {
-            return DriftScan::new(beam, self.lat_deg, all[0]).map(Scan::Drift);
+        if let Some(pointing) = pointing {
+            let is_tilted = (pointing.el_deg - 90.0).abs() > ROUNDING;
+            let sees_ground = is_tilted || reaches_below(beam.sphere().healpix(), &maps);
+            return Ok((Scan::Drift(DriftScan::new(beam, self.lat_deg, pointing)?), sees_ground));
         }
         if self.apod_deg.is_some() {
             let expected = "fixed for a horizon; hold it still, or leave the ground out";
             return Err(Error::setting("the pointing", "changing", expected));
         }
-        GeneralPointing::new(beam, self.lat_deg).map(Scan::General)
+        Ok((Scan::General(GeneralPointing::new(beam, self.lat_deg)?), true))
     }
+}
+
+/// The pointing of every sample, if they all have the same.
+pub(crate) fn fixed_pointing(state: &State) -> Result<Option<Pointing>> {
+    let all = pointings(state, Some(Pointing::ZENITH))?;
+    Ok(all.iter().all(|other| other.is_within(ROUNDING, all[0])).then_some(all[0]))
 }

@@ -65,8 +65,7 @@ impl Beam {
         Alm::new(values, self.sphere.lmax())
     }
 
-    /// The beam's resolution and highest degree.
-    pub fn sphere(&self) -> &Sphere {
+    pub(crate) fn sphere(&self) -> &Sphere {
         &self.sphere
     }
 

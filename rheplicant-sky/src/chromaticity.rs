@@ -4,6 +4,7 @@ use burn::module::Module;
 use rheplicant::{Array, Error, Field, Grid, Operator, Result, State};
 use rheplicant_radio::ANTENNA;
 
+use crate::antenna::fixed_pointing;
 use crate::models::whole;
 use crate::projectors::pointings;
 use crate::{Antenna, Cmb, LST, POINTING, Pointing, SELFROT, sidereal_times};
@@ -54,6 +55,11 @@ impl ChromaticityCorrection {
     pub fn factor(&self, state: &State) -> Result<Array> {
         let (own, is_integrated) =
             (pointings(state, Some(Pointing::ZENITH))?, !self.lst_deg.is_empty());
+        if is_integrated && fixed_pointing(state)?.is_none() {
+            let expected =
+                "fixed for a list of sidereal times; hold it still, or leave the list out";
+            return Err(Error::setting("the pointing", "changing", expected));
+        }
         let lst = if is_integrated { &self.lst_deg[..] } else { sidereal_times(state)? };
         let pointing = |sample: usize| own[if is_integrated { 0 } else { sample }];
         let (samples, channels) = (lst.len(), state.grid().shape()[1]);

@@ -30,15 +30,15 @@ impl<P: Projector> SkyFilter<P> {
     /// `regularization` is the noise variance over the prior variance of a pixel about zero.
     pub fn new(projector: P, regularization: f64, mode: FilterMode) -> Self {
         let regularization = regularization.into();
-        Self { projector, regularization, mode, tolerance: 1e-8, max_iterations: 100 }
+        Self { projector, regularization, mode, tolerance: 1e-8, max_iterations: 1000 }
     }
 
-    /// Stops when the residual is this fraction of the right-hand side. The default is 1e-8.
+    /// Stops when each channel's residual is this fraction of its right-hand side. The default is 1e-8.
     pub fn tolerance(self, tolerance: f64) -> Self {
         Self { tolerance, ..self }
     }
 
-    /// Gives up after this many iterations. The default is 100.
+    /// Gives up after this many iterations. The default is 1000.
     pub fn max_iterations(self, max_iterations: usize) -> Self {
         Self { max_iterations, ..self }
     }

@@ -31,10 +31,9 @@ impl Ring {
 }
 
 impl Healpix {
-    /// The finest resolution.
-    pub const MAX_NSIDE: usize = 1024;
+    const MAX_NSIDE: usize = 1024;
 
-    /// A map of `12 nside²` pixels. `nside` need not be a power of two.
+    /// A map of `12 nside²` pixels. `nside` is at most 1024, and need not be a power of two.
     pub fn new(nside: usize) -> Result<Self> {
         if (1..=Self::MAX_NSIDE).contains(&nside) {
             return Ok(Self { nside });
@@ -44,12 +43,7 @@ impl Healpix {
 
     /// The map that has this many pixels.
     pub fn of_pixels(pixels: usize) -> Result<Self> {
-        let nside = (pixels / 12).isqrt();
-        if nside == 0 || 12 * nside * nside != pixels {
-            let expected = "a whole HEALPix map of 12 nside² pixels, in a row";
-            return Err(Error::shape("the map", format!("{pixels} pixels long"), expected));
-        }
-        Self::new(nside)
+        Self::new(nside_of(pixels)?)
     }
 
     /// The pixels of `maps`, which has one in each row. Blank pixels are refused, in the name of `what`.
@@ -106,4 +100,14 @@ impl Healpix {
             }
         })
     }
+}
+
+/// The nside of a map of so many pixels, however fine.
+pub(crate) fn nside_of(pixels: usize) -> Result<usize> {
+    let nside = (pixels / 12).isqrt();
+    if nside == 0 || 12 * nside * nside != pixels {
+        let expected = "a whole HEALPix map of 12 nside² pixels, in a row";
+        return Err(Error::shape("the map", format!("{pixels} pixels long"), expected));
+    }
+    Ok(nside)
 }

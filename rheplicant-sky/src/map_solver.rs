@@ -32,35 +32,47 @@ impl Solve {
         self.failure.get().cloned()
     }
 
-    /// Conjugate gradients from `x = 0`.
+    /// Conjugate gradients from `x = 0`. Channels do not mix, so each row takes steps of its own,
+    /// and needs far fewer than all rows do as one vector.
     fn solve(&self, inputs: &[Operand], x: &mut [f64]) -> Result<()> {
         let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
         let mut runner = runner_at(&self.matrix, (1..).zip(&inputs[1..]))?;
-        let mut residual = inputs[0].values.to_vec();
+        let (mut residual, pixels) = (inputs[0].values.to_vec(), inputs[0].shape[1]);
         let (mut direction, mut image) = (residual.clone(), vec![0.0; x.len()]);
-        let start = dot(&residual, &residual);
-        let (goal, mut error) = (start * self.tolerance.powi(2), start);
+        let starts: Vec<_> = residual.chunks(pixels).map(|row| dot(row, row)).collect();
+        let mut errors = starts.clone();
+        let is_open = |error: f64, row: usize| error > starts[row] * self.tolerance.powi(2);
+        let is_finite = |errors: &[f64]| errors.iter().all(|error| error.is_finite());
+        let open = |errors: &[f64]| -> Vec<usize> {
+            (0..errors.len()).filter(|&row| is_open(errors[row], row)).collect()
+        };
         for _ in 0..self.max_iterations {
-            if error <= goal || !error.is_finite() {
+            let rows = open(&errors);
+            if rows.is_empty() || !is_finite(&errors) {
                 break;
             }
             runner.run(&[&direction], &mut [&mut image])?;
-            let step = error / dot(&direction, &image);
-            x.iter_mut().zip(&direction).for_each(|(x, d)| *x += step * d);
-            residual.iter_mut().zip(&image).for_each(|(r, image)| *r -= step * image);
-            let last = std::mem::replace(&mut error, dot(&residual, &residual));
-            direction.iter_mut().zip(&residual).for_each(|(d, r)| *d = r + error / last * *d);
+            for row in rows {
+                let [x, residual, direction, image] =
+                    [&mut x[..], &mut residual[..], &mut direction[..], &mut image[..]]
+                        .map(|all| &mut all[row * pixels..][..pixels]);
+                let step = errors[row] / dot(direction, image);
+                x.iter_mut().zip(&*direction).for_each(|(x, d)| *x += step * d);
+                residual.iter_mut().zip(&*image).for_each(|(r, image)| *r -= step * image);
+                let error = dot(residual, residual);
+                let ratio = error / std::mem::replace(&mut errors[row], error);
+                direction.iter_mut().zip(&*residual).for_each(|(d, r)| *d = r + ratio * *d);
+            }
         }
-        if !error.is_finite() {
+        if !is_finite(&errors) {
             let expected = "finite; flag the cells that are not, and check the projector";
             return Err(Error::setting("the sky filter's solution", "not finite", expected));
         }
-        if error <= goal {
-            return Ok(());
-        }
+        let left = open(&errors).into_iter().map(|row| (errors[row] / starts[row]).sqrt());
+        let Some(worst) = left.reduce(f64::max) else { return Ok(()) };
         Err(Error::setting(
             format!("the sky filter's residual after {} iterations", self.max_iterations),
-            format!("{:.1e}", (error / start).sqrt()),
+            format!("{worst:.1e}"),
             format!(
                 "under {:e}; allow more iterations, or raise the regularization",
                 self.tolerance

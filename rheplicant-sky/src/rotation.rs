@@ -27,7 +27,7 @@ impl Rotation {
 
     /// From the horizontal frame (x south, y east, z up) to the equatorial one (x at right
     /// ascension zero, z at the north celestial pole), at a latitude and sidereal time in degrees.
-    pub fn horizontal_to_equatorial(lat_deg: f64, lst_deg: f64) -> Self {
+    pub(crate) fn horizontal_to_equatorial(lat_deg: f64, lst_deg: f64) -> Self {
         Self::about_z(radians(lst_deg)) * Self::about_y(radians(90.0 - lat_deg))
     }
 
@@ -98,6 +98,16 @@ impl Pointing {
     /// From the beam's frame to the equatorial one, at a latitude and sidereal time.
     pub fn to_equatorial(self, lat_deg: f64, lst_deg: f64) -> Rotation {
         Rotation::horizontal_to_equatorial(lat_deg, lst_deg) * self.to_horizontal()
+    }
+
+    pub(crate) fn angles(self) -> [f64; 3] {
+        [self.az_deg, self.el_deg, self.selfrot_deg]
+    }
+
+    /// Whether each angle is this close to that of `other`, on the circle.
+    pub(crate) fn is_within(self, slack_deg: f64, other: Self) -> bool {
+        let mut gaps = self.angles().into_iter().zip(other.angles()).map(|(a, b)| a - b);
+        gaps.all(|gap| ((gap + 180.0).rem_euclid(360.0) - 180.0).abs() <= slack_deg)
     }
 }
 

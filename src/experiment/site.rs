@@ -58,6 +58,10 @@ fn sidereal(site: &Item, state: &State) -> Result<Vec<f64>> {
             if !field.spans()[0] && !(0.0..=24.0).contains(&hours.at(0, 0)) {
                 return Err(item.expected("hours between 0 and 24; divide degrees by 15"));
             }
+            // A formula may run on for many days.
+            if item.text().is_err() {
+                check_hours(item, hours.values())?;
+            }
             let rate = if field.spans()[0] { 0.0 } else { 360.0 / SIDEREAL_DAY };
             let angle = |(sample, t): (usize, f64)| {
                 (15.0 * hours.at(sample, 0) + rate * t).rem_euclid(360.0)
@@ -80,6 +84,14 @@ fn sidereal(site: &Item, state: &State) -> Result<Vec<f64>> {
         (None, Some(_), _) => Err(site.error("the clock is unknown; add the `start`, when t is 0")),
         (None, None, _) => Err(site.expected("`lst_hours`, or a `longitude` and a `start`")),
     }
+}
+
+/// Refuses listed sidereal times that look like degrees. A night may run over either end of a day.
+pub fn check_hours(item: &Item, hours: &[f64]) -> Result<()> {
+    if hours.iter().all(|hour| (-24.0..=48.0).contains(hour)) {
+        return Ok(());
+    }
+    Err(item.expected("hours between -24 and 48; divide degrees by 15, or take off whole days"))
 }
 
 /// One number, or one for each sample.

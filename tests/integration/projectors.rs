@@ -247,6 +247,19 @@ fn projectors_share_the_beam_between_sky_and_ground() {
     close("the antenna", out.values(), &[(7.0 * 1000.0 + 300.0) / 8.0; 6], 2e-3);
 }
 
+/// That beam sees a sky of `1 + cos θ` as 45/32. Cutting all of the ring on the horizon adds 0.3%.
+#[test]
+fn projectors_keep_the_sky_down_to_a_sharp_horizon() {
+    let angles = Healpix::new(16).unwrap().angles();
+    let height = Array::from_fn([1, angles.len()], |_, p| 1.0 + angles[p][0].cos());
+    let beam = Beam::from_maps(&height.map(|height| height * height), None).unwrap();
+    let scan = DriftScan::new(beam, 90.0, Pointing::ZENITH).unwrap();
+    let (scan, spill) = scan.with_ground(0.0, 0.3).unwrap();
+    let twin = assemble![SkySource::new(FreeSky::new(&height).unwrap(), scan), spill].unwrap();
+    let out = twin.forward(&observing(3, 2, Some(Pointing::ZENITH))).unwrap().into_data().unwrap();
+    close("the antenna", out.values(), &[45.0 / 32.0 + 0.3 / 8.0; 6], 3e-4);
+}
+
 #[test]
 fn projectors_pass_a_sky_through_the_ionosphere() {
     let state = observing(4, 3, Some(TILTED));

@@ -4,10 +4,11 @@ use std::f64::consts::{FRAC_PI_2, PI};
 
 use rheplicant::Array;
 use rheplicant_radio::FileError;
-use rheplicant_sky::{FarField, PowerPattern, beam_files};
+use rheplicant_sky::{Antenna, FarField, PowerPattern, beam_files};
 use serde_json::Value;
 
 use crate::sky_maps::{inspect, map_of, pixel_angles, public};
+use crate::sky_models::at_times;
 use crate::support::*;
 
 const DBI: &str = "Abs(Dir.)[dBi   ]";
@@ -88,6 +89,7 @@ fn every_unit_angle_convention_and_row_order_gives_one_pattern() {
         export("Abs(Dir.)[      ]", whole, |power| power),
         export("Abs(Grlz)[dB    ]", whole, |power| 10.0 * power.log10()),
         export("Abs(E   )[V/m   ]", whole, f64::sqrt),
+        export("Abs(V   )[      ]", whole, f64::sqrt),
         export("Abs(E   )[dBV/m ]", whole, |power| 20.0 * power.sqrt().log10()),
         export("Abs(P   )[W/m2  ]", whole, |power| power),
         decibels([0, 180, 0, 360]),
@@ -206,6 +208,22 @@ fn a_beam_from_maps_is_interpolated_in_direction_and_frequency() {
     refused(PowerPattern::healpix(&maps, &[80e6, 60e6]), &["each above the last"]);
     refused(PowerPattern::healpix(&[map_of(2, None, |a| 3.0 - 9.0 * a[0])], &[]), &["decibels"]);
     refused(PowerPattern::healpix(&[map_of(2, None, |a| (1.0 - a[0]).sqrt())], &[]), &["blank"]);
+}
+
+#[test]
+fn a_tabulated_lobe_that_the_pixels_cannot_hold_is_refused() {
+    let lobe = |theta_deg: f64| 0.0625f64.powf((theta_deg / 12.0).powi(2));
+    let mut text = String::from("Theta [deg.]  Phi [deg.]  Abs(Dir.)[ ]\n");
+    for (theta, phi) in angles(0, 180, 1).flat_map(|t| angles(0, 270, 90).map(move |p| (t, p))) {
+        text += &format!("{theta} {phi} {:e}\n", lobe(theta));
+    }
+    let map = map_of(64, None, |[theta, _]| lobe(theta.to_degrees()));
+    let (export, state) = (read(text).unwrap(), at_times(&[0.0], &[70e6]));
+    for pattern in [PowerPattern::achromatic(export), PowerPattern::healpix(&[map], &[]).unwrap()] {
+        let scan = |nside| Antenna::new(pattern.clone(), 50.0, nside).scan(&state);
+        refused(scan(8), &["nside is 8", "at least 13"]);
+        scan(16).unwrap();
+    }
 }
 
 #[test]

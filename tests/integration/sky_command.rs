@@ -240,6 +240,32 @@ fn a_map_is_made_from_a_scan_and_the_filters_use_the_same_beam() {
     close("corrected", &flat, &want.collect::<Vec<_>>(), 1e-12);
 }
 
+/// From the pole, an even beam over the upper half of the sphere sees `sin(dec)` as a half.
+#[test]
+fn a_beam_that_ends_at_the_horizon_sees_no_ground() {
+    let sandbox = sandbox();
+    sandbox.write("half.txt", export("Abs(Dir.)[ ]", [0, 90, 0, 330], |_| 1.0));
+    let sky = format!("{SKY}.sky={{amplitude='100 + 50*sin(dec)',spectral_index=0,ref_freq=7e7}}");
+    let half = "twin.beam={model='cst',file='half.txt',zero_outside=true,nside=8}";
+    let dipole = "twin.beam={model='dipole',length='1.6 m',above_ground='0.9 m',nside=8}";
+    let (pole, ground) = ("site.latitude=90", "twin.beam_spill={model='horizon',t_ground=290}");
+    close("half", &simulate(&sandbox, &[half, pole, &sky]), &[125.0; 24], 1e-3);
+    for beam in [half, dipole] {
+        close(beam, &simulate(&sandbox, &[beam, ground]), &simulate(&sandbox, &[beam]), 1e-14);
+    }
+}
+
+/// As one vector, the example's channels need over 300 steps.
+#[test]
+fn the_sky_filter_removes_a_day_of_sky_in_few_steps() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.call(&["new", "day", "--from", "drift_scan"]).status, 0);
+    let filter = "twin.filters={model='sky',regularization=1e-9,max_iterations=100}";
+    let left = output(&sandbox, &command("process", "day.toml", &[filter]), "out/processed.npy");
+    // The sky is thousands of kelvin, and the noise at most 0.2 K.
+    assert!(left.len() == 48 * 51 && left.iter().all(|kelvin| kelvin.abs() < 1.0), "{left:?}");
+}
+
 #[test]
 fn a_beam_can_be_fitted() {
     let latent = "latents.beam={into='observed_astro_sky.projector.beam',prior='normal(0,1)',regularised=true}";
@@ -261,6 +287,8 @@ fn unsound_skies_beams_and_sites_are_refused_with_the_remedy() {
     let sandbox = sandbox();
     save(&sandbox, "blank.fits", map_of(2, Some(Frame::Galactic), |at| (2.0 - at[0]).sqrt()), "K");
     save(&sandbox, "bare.fits", map_of(2, None, |_| 20.0), "");
+    save(&sandbox, "milli.fits", map_of(2, Some(Frame::Galactic), |_| 20.0), "mK_RJ");
+    save(&sandbox, "flux.fits", map_of(2, Some(Frame::Galactic), |_| 20.0), "MJy/sr");
     let bytes = std::fs::read(sandbox.path("bare.fits")).unwrap();
     let at = bytes.windows(8).position(|word| word == b"ORDERING").unwrap();
     sandbox.write("lost.fits", [&bytes[..at], b"COMMENT ", &bytes[at + 8..]].concat());
@@ -271,6 +299,8 @@ fn unsound_skies_beams_and_sites_are_refused_with_the_remedy() {
         (sky("file='blank.fits',fill=1"), ["microwave background", "cmb = \"included\""]),
         (sky("file='blank.fits',unit='mK'"), ["unit is K", "leave `unit` out"]),
         (sky("file='blank.fits',column='Q'"), ["no column `Q`", "T0"]),
+        (sky("file='milli.fits',unit='K'"), ["unit is mK_RJ", "`unit` that it is in"]),
+        (sky("file='flux.fits',unit='K'"), ["unit is MJy/sr", "map of temperature"]),
         (sky("file='bare.fits'"), ["not stated", "add `unit`"]),
         (sky("file='bare.fits',unit='K'"), ["frame is unknown", "galactic"]),
         (sky("file='lost.fits'"), ["ORDERING", "give the `ordering`"]),
@@ -281,6 +311,7 @@ fn unsound_skies_beams_and_sites_are_refused_with_the_remedy() {
         ("site.elevation=91".into(), ["site.elevation", "-90 and 90"]),
         ("site.latitude=120".into(), ["site.latitude", "-90 and 90"]),
         ("site.lst_hours=200".into(), ["site.lst_hours", "divide degrees by 15"]),
+        ("site.lst_hours=[0,45,90,135,180,225,270,315]".into(), ["lst_hours", "divide degrees"]),
         ("site.longitude=3".into(), ["site.lst_hours", "remove one"]),
         ("site={latitude=3,longitude=3}".into(), ["site", "`start`"]),
         ("site.start=2027-03-01T18:00:00".into(), ["site.start", "its zone"]),
@@ -303,6 +334,16 @@ fn unsound_skies_beams_and_sites_are_refused_with_the_remedy() {
     sandbox.refuses(&command("simulate", "base.toml", &twice), &["uniform_sky", "counted twice"]);
     let moving = ["site.azimuth='t/100'", "twin.beam_spill={model='horizon',t_ground=290}"];
     sandbox.refuses(&command("simulate", "base.toml", &moving), &["pointing", "hold it still"]);
+    let sources = "twin={beam={fwhm=50,ref_freq=7e7,nside=4},beam_spill={sky_fraction=0.9,t_ground=290},point_sources={model='catalogue',ra=[0],dec=[0],flux=[1],spectral_index=[1],ref_freq=7e7}}";
+    sandbox.refuses(&command("simulate", "base.toml", &[sources]), &["beam_spill", "\"horizon\""]);
+    let correct = "twin.apply_cal={model='chromaticity',map=100,ref_freq=7e7,lst_hours=[1,2]}";
+    for (setting, parts) in [
+        ("site.azimuth='t/100'", ["pointing", "leave the list out"]),
+        ("twin.apply_cal.lst_hours=[100,200]", ["lst_hours", "divide degrees"]),
+        ("twin.beam_spill={model='horizon',t_ground='freq/2e5'}", ["t_ground", "one temperature"]),
+    ] {
+        sandbox.refuses(&command("process", "base.toml", &[correct, setting]), &parts);
+    }
     let switched = [
         "twin.filters={model='sky',regularization=1}",
         "grid.switch=['antenna','load']",

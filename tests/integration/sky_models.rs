@@ -119,6 +119,7 @@ fn unsound_models_are_refused() {
     refused(UniformMap::new(1.0, 0), &["change nside"]);
     refused(RegionalSky::new(ones(1), ones(2), &[2.4, 2.5], 70e6), &["add up to 1"]);
     refused(RegionalSky::intervals(&[0.0, 1.0], 3), &["interval 2 of 3", "fewer"]);
+    refused(RegionalSky::intervals(&[0.0, 1.0, 2.0], 2), &["3 numbered regions", "for each"]);
     refused(
         maps(TabulatedSky::new(ones(2), &[50e6, 80e6]).unwrap(), &state),
         &["90 MHz", "add a map"],

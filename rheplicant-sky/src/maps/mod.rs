@@ -11,6 +11,8 @@ use rheplicant::{Array, Error, Result};
 pub use fits::MapOptions;
 pub use frame::Frame;
 
+use crate::healpix::nside_of;
+
 /// How the pixels of a map are numbered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PixelOrder {
@@ -161,15 +163,6 @@ impl HealpixMaps {
             )),
         }
     }
-}
-
-/// The nside of a map of so many pixels.
-fn nside_of(pixels: usize) -> Result<usize> {
-    let nside = (pixels / 12).isqrt();
-    if nside == 0 || 12 * nside * nside != pixels {
-        return Err(Error::shape("the map", format!("{pixels} pixels long"), "12 nside^2 long"));
-    }
-    Ok(nside)
 }
 
 /// The pixels in a map at `nside`, if `count` such maps are within the limit.

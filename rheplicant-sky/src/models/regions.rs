@@ -1,10 +1,15 @@
 //! A map with a spectral index for each region.
 
+use std::collections::BTreeSet;
+
 use burn::module::Module;
 use rheplicant::{Array, Error, Parameter, Result, State};
 
 use super::{Cmb, counted, logs, whole};
 use crate::{Sky, SkyModel};
+
+/// Whole numbers that span less than this are taken to number regions, which must not be merged.
+const MAX_NUMBERED: f64 = 256.0;
 
 /// `scale map x^-spectral_index`, with an index for each region of the sky (Anstey et al. 2021).
 #[derive(Module, Debug)]
@@ -57,6 +62,14 @@ impl RegionalSky {
                 found,
                 "spread over them all; use fewer indices",
             ));
+        }
+        if span < MAX_NUMBERED && map.iter().all(|value| value.fract() == 0.0) {
+            let numbers: BTreeSet<_> = map.iter().map(|&value| value as i64).collect();
+            if numbers.len() > count {
+                let found = format!("a map of {} numbered regions", numbers.len());
+                let expected = format!("one of {count}; give a spectral index for each region");
+                return Err(Error::setting("regions", found, expected));
+            }
         }
         Ok(Array::from_fn([count, map.len()], |region, pixel| (of(map[pixel]) == region).into()))
     }

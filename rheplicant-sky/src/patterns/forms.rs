@@ -7,8 +7,6 @@ use rheplicant::{Error, Result};
 
 /// In metres a second.
 pub(crate) const LIGHT_SPEED: f64 = 299_792_458.0;
-/// A lobe must be this many pixels wide at half power for the harmonics of a map to hold it.
-const FEWEST_PIXELS: f64 = 2.5;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Form {
@@ -31,22 +29,11 @@ impl Form {
     }
 
     /// The full width at half power of the narrowest lobe, in radians. A dipole's is approximate.
-    fn width(self, freq: f64) -> f64 {
+    pub fn width(self, freq: f64) -> f64 {
         match self {
             Self::Gaussian { fwhm, ref_freq, index } => fwhm * (freq / ref_freq).powf(-index),
             Self::Dipole { length, height } => LIGHT_SPEED / freq / length.max(4.0 * height),
         }
-    }
-
-    pub fn check_resolved(self, freq: &[f64], nside: usize) -> Result<()> {
-        let width = freq.iter().map(|&freq| self.width(freq).abs()).fold(f64::INFINITY, f64::min);
-        let needed = (FEWEST_PIXELS * (PI / 3.0).sqrt() / width).ceil();
-        if needed > nside as f64 {
-            let expected =
-                format!("at least {needed} for a lobe {:.3} degrees wide", width.to_degrees());
-            return Err(Error::setting("nside", nside, expected));
-        }
-        Ok(())
     }
 
     /// Writes the power towards each (theta, phi) into the row of each frequency.

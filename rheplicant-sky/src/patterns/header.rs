@@ -32,7 +32,7 @@ pub(super) struct Header {
     pub has_commas: bool,
 }
 
-const FIELDS: &[&str] = &["e", "h", "efield", "hfield", "epattern", "hpattern"];
+const FIELDS: &[&str] = &["e", "h", "v", "efield", "hfield", "epattern", "hpattern"];
 const POWERS: &[&str] = &["dir", "directivity", "gain", "grlz", "realizedgain", "p", "power"];
 const PARTS: [[&str; 2]; 4] =
     [["theta", "phi"], ["cross", "copol"], ["horiz", "verti"], ["left", "right"]];

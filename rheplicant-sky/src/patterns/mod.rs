@@ -6,6 +6,7 @@ mod forms;
 mod header;
 
 use std::collections::BTreeMap;
+use std::f64::consts::{FRAC_PI_2, LN_2, PI, TAU};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -22,6 +23,9 @@ use header::Scale;
 
 use crate::Healpix;
 use crate::maps::{HealpixMaps, PixelOrder, checked_pixels, depth};
+
+/// A lobe must be this many pixels wide at half power for the harmonics of a map to hold it.
+const FEWEST_PIXELS: f64 = 2.5;
 
 /// A power pattern, in linear power and not normalised.
 ///
@@ -46,6 +50,25 @@ enum Shape {
 enum Sample {
     Grid(FarField),
     Map(HealpixMaps),
+}
+
+impl Sample {
+    /// The full width at half power, in radians, of a Gaussian with the same peak and total.
+    fn width(&self) -> f64 {
+        let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
+        let (power, total) = match self {
+            Self::Map(map) => (map.values(), 4.0 * PI * mean(map.values().values())),
+            Self::Grid(field) => {
+                let band = |(row, ends): (usize, &[f64])| {
+                    let [near, far] = [row, row + 1].map(|row| mean(field.power().row_values(row)));
+                    PI * (ends[0].to_radians().cos() - ends[1].to_radians().cos()) * (near + far)
+                };
+                (field.power(), field.theta_deg().windows(2).enumerate().map(band).sum::<f64>())
+            }
+        };
+        let peak = power.values().iter().copied().fold(0.0, f64::max);
+        (4.0 * LN_2 / PI * total / peak).sqrt()
+    }
 }
 
 impl PowerPattern {
@@ -136,17 +159,36 @@ impl PowerPattern {
     /// frequency and in power, and never extrapolated.
     pub fn maps(&self, freq: &[f64], nside: usize) -> Result<Array> {
         checked_pixels(freq.len(), nside)?;
-        if let Shape::Form(form) = &self.shape {
-            form.check_resolved(freq, nside)?;
+        // A table's width is only an estimate, so it stops an `Antenna` and not a bare map.
+        if let Shape::Form(_) = self.shape {
+            self.check_resolved(freq, nside)?;
         }
         self.sample(freq, &Healpix::new(nside)?.angles(), Some(nside))
     }
 
+    /// Refuses an nside that is too coarse for the narrowest lobe at these frequencies.
+    pub(crate) fn check_resolved(&self, freq: &[f64], nside: usize) -> Result<()> {
+        let widths: Vec<_> = match &self.shape {
+            Shape::Form(form) => freq.iter().map(|&freq| form.width(freq).abs()).collect(),
+            Shape::Table(known, patterns) => {
+                let used = neighbours(&brackets(known, freq)?);
+                used.iter().filter_map(|at| patterns.get(at)).map(Sample::width).collect()
+            }
+        };
+        let width = widths.into_iter().fold(f64::INFINITY, f64::min);
+        let needed = (FEWEST_PIXELS * (PI / 3.0).sqrt() / width).ceil();
+        if needed > nside as f64 {
+            let expected =
+                format!("at least {needed} for a lobe {:.3} degrees wide", width.to_degrees());
+            return Err(Error::setting("nside", nside, expected));
+        }
+        Ok(())
+    }
+
     /// The power at each frequency (row) towards each (theta, phi) in radians (column).
     pub fn towards(&self, freq: &[f64], directions: &[[f64; 2]]) -> Result<Array> {
-        let is_direction = |&[theta, phi]: &[f64; 2]| {
-            (0.0..=std::f64::consts::PI).contains(&theta) && phi.is_finite()
-        };
+        let is_direction =
+            |&[theta, phi]: &[f64; 2]| (0.0..=PI).contains(&theta) && phi.is_finite();
         if let Some(bad) = directions.iter().find(|direction| !is_direction(direction)) {
             return Err(Error::setting("a direction", format!("{bad:?}"), "on the sphere"));
         }
@@ -208,8 +250,12 @@ impl PowerPattern {
                          the last theta",
                     ));
                 }
-                let power =
-                    |[theta, phi]: &[f64; 2]| field.at(theta.to_degrees(), phi.to_degrees());
+                let power = |angles: &[f64; 2]| {
+                    let [theta, phi] = angles.map(f64::to_degrees);
+                    // Half of a pixel that is centred on the export's edge lies outside it.
+                    let is_on_edge = nside.is_some() && (theta - high).abs() < 1e-9;
+                    field.at(theta, phi) * if is_on_edge { 0.5 } else { 1.0 }
+                };
                 Ok(at.par_iter().map(power).collect())
             }
             Sample::Map(map) => {
@@ -221,9 +267,8 @@ impl PowerPattern {
                     return Ok(values.into());
                 }
                 let power = |[theta, phi]: &[f64; 2]| {
-                    let longitude = phi.rem_euclid(std::f64::consts::TAU);
-                    let near = layer
-                        .bilinear_interpolation(longitude, std::f64::consts::FRAC_PI_2 - theta);
+                    let longitude = phi.rem_euclid(TAU);
+                    let near = layer.bilinear_interpolation(longitude, FRAC_PI_2 - theta);
                     near.iter().map(|&(at, share)| share * values[layer.to_ring(at) as usize]).sum()
                 };
                 Ok(at.par_iter().map(power).collect())

@@ -12,8 +12,9 @@ use super::contract::Slot;
 use super::coords::{pointings, require_latitude, sidereal_times};
 use super::m_modes::MModes;
 use super::view::View;
+use crate::horizon::{Cut, fraction_above};
 use crate::rotation::radians;
-use crate::{Alm, Beam, Pointing, Rotation, Sphere, horizon};
+use crate::{Alm, Beam, Pointing, Rotation, Sphere};
 
 /// How far, in degrees, a state's pointing may lie from the scan's own.
 const SLACK: f64 = 1e-3;
@@ -32,9 +33,8 @@ pub struct DriftScan {
     lat_deg: f64,
     #[module(skip)]
     pointing: Pointing,
-    /// The horizon's taper, if there is a horizon.
     #[module(skip)]
-    apod_deg: Option<f64>,
+    cut: Option<Cut>,
     is_normalised: bool,
     #[module(skip)]
     placed: Placed,
@@ -53,14 +53,14 @@ impl std::fmt::Debug for Placed {
 impl DriftScan {
     /// A normalised beam at a latitude in degrees. It sees the whole sphere, for a sky of its own nside.
     pub fn new(beam: Beam, lat_deg: f64, pointing: Pointing) -> Result<Self> {
-        if !angles(pointing).into_iter().all(f64::is_finite) {
-            let found = format!("{:?}", angles(pointing));
+        if !pointing.angles().into_iter().all(f64::is_finite) {
+            let found = format!("{:?}", pointing.angles());
             let expected = "a finite azimuth, elevation and self-rotation, in degrees";
             return Err(Error::setting("the pointing", found, expected));
         }
         let (sky, lat_deg) = (beam.sphere().clone(), require_latitude(lat_deg)?);
         let placed = Placed::default();
-        Ok(Self { beam, sky, lat_deg, pointing, apod_deg: None, is_normalised: true, placed })
+        Ok(Self { beam, sky, lat_deg, pointing, cut: None, is_normalised: true, placed })
     }
 
     /// For a sky of another resolution than the beam's.
@@ -74,10 +74,19 @@ impl DriftScan {
     }
 
     /// Cuts the beam off at the horizon, with a cosine taper over the `apod_deg` degrees above it.
-    /// A taper of 2 to 5 degrees lessens the ringing. Most twins want [`with_ground`](Self::with_ground).
+    /// The whole ring of pixels on the horizon goes. Most twins want [`with_ground`](Self::with_ground).
     pub fn masked(self, apod_deg: f64) -> Result<Self> {
-        let apod_deg = Some(horizon::require_taper(apod_deg)?);
-        Ok(Self { apod_deg, placed: Placed::default(), ..self })
+        Ok(self.with_cut(Cut::taper(apod_deg)?))
+    }
+
+    /// Without a taper, the sky keeps just what the horizon fraction counts. Were the whole ring on
+    /// the horizon cut, the error would fall only as `1 / nside`.
+    pub(crate) fn over_ground(self, apod_deg: f64) -> Result<Self> {
+        if apod_deg == 0.0 { Ok(self.with_cut(Cut::Sharp)) } else { self.masked(apod_deg) }
+    }
+
+    fn with_cut(self, cut: Cut) -> Self {
+        Self { cut: Some(cut), placed: Placed::default(), ..self }
     }
 
     /// The fraction of each channel's uncut beam that lies above the horizon.
@@ -85,13 +94,14 @@ impl DriftScan {
         let sphere = self.beam.sphere();
         let fractions = self.beam.evaluate(|beam| {
             let maps = sphere.synthesis(&beam.rotate(self.pointing.to_horizontal())?)?;
-            Ok(horizon::fraction_above(sphere.healpix(), maps))
+            Ok(fraction_above(sphere.healpix(), maps))
         })?;
         Ok(fractions.into_values())
     }
 
-    /// The [`masked`](Self::masked) scan, and the operator that fills the rest of the beam with
-    /// ground at `t_ground` kelvin. A twin needs both.
+    /// The scan cut off at the horizon, and the operator that fills the rest of the beam with ground
+    /// at `t_ground` kelvin. A twin needs both. With an `apod_deg` of 0 they share the pixels on the
+    /// horizon equally; otherwise the scan is [`masked`](Self::masked).
     ///
     /// The spill's fraction is a parameter of its own, which does not follow a beam that is fitted.
     pub fn with_ground(
@@ -103,7 +113,7 @@ impl DriftScan {
             let expected = "normalised, for its output to be added to the ground's temperature";
             return Err(Error::setting("the beam", "unnormalised", expected));
         }
-        let scan = self.masked(apod_deg)?;
+        let scan = self.over_ground(apod_deg)?;
         let fraction = Field::from(Array::row(scan.horizon_fraction()?));
         Ok((scan, BeamSpill::new(fraction, t_ground)))
     }
@@ -121,11 +131,11 @@ impl DriftScan {
 
     fn place(&self, beam: Alm) -> Result<Tensor<2>> {
         let raise = Rotation::horizontal_to_equatorial(self.lat_deg, 0.0);
-        let placed = match self.apod_deg {
+        let placed = match self.cut {
             None => beam.rotate(raise * self.pointing.to_horizontal())?,
-            Some(apod_deg) => {
+            Some(cut) => {
                 let pointed = beam.rotate(self.pointing.to_horizontal())?;
-                horizon::masked(self.beam.sphere(), &pointed, apod_deg)?.rotate(raise)?
+                cut.apply(self.beam.sphere(), &pointed)?.rotate(raise)?
             }
         };
         Ok(placed.tensor())
@@ -148,14 +158,13 @@ impl DriftScan {
 
     fn scan<'a>(&'a self, state: &'a State) -> Result<View<'a, MModes>> {
         for (sample, found) in pointings(state, Some(self.pointing))?.into_iter().enumerate() {
-            let gaps = angles(found).into_iter().zip(angles(self.pointing)).map(|(a, b)| a - b);
-            if gaps.into_iter().any(|gap| ((gap + 180.0).rem_euclid(360.0) - 180.0).abs() > SLACK) {
+            if !found.is_within(SLACK, self.pointing) {
                 return Err(Error::setting(
                     format!("the pointing at sample {sample}"),
-                    format!("{:?}", angles(found)),
+                    format!("{:?}", found.angles()),
                     format!(
                         "the drift scan's own, {:?}; use general pointing",
-                        angles(self.pointing)
+                        self.pointing.angles()
                     ),
                 ));
             }
@@ -174,10 +183,6 @@ impl DriftScan {
         let waves = Array::new([times.len(), 2 * modes], waves.collect())?;
         self.view(state, Some(waves.to_tensor(state.device())))
     }
-}
-
-fn angles(pointing: Pointing) -> [f64; 3] {
-    [pointing.az_deg, pointing.el_deg, pointing.selfrot_deg]
 }
 
 impl Projector for DriftScan {

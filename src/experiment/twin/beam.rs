@@ -166,7 +166,7 @@ impl<'a> View<'a> {
         ))
     }
 
-    /// Whether a plain `beam_spill` would count the ground beside a sky that is never hidden.
+    /// Whether the beam is a pattern, and not a matrix.
     pub fn has_pattern(&self) -> bool {
         self.antenna.is_some()
     }

@@ -60,10 +60,19 @@ pub(super) fn source(item: &Item, unit: Option<Dimension>, nside: usize) -> Resu
     let given = item.optional("unit", |given| {
         size(given.text()?).ok_or_else(|| given.expected("\"K\", \"mK\" or \"uK\""))
     })?;
+    // A unit such as mK_RJ needs the user's word, but it still rules out any other size.
+    let is_ruled_out = |label: &MapLabel| {
+        let stem = label.unit.split(['_', ',', ' ']).next().and_then(size);
+        label.unit.contains("Jy") || stem.zip(given).is_some_and(|(own, given)| own != given)
+    };
     let scale = |label: &MapLabel| match (size(&label.unit), given) {
         (Some(own), Some(given)) if own != given => {
             Err(item.error(format!("the file's unit is {}; leave `unit` out", label.unit)))
         }
+        _ if is_ruled_out(label) => Err(item.error(format!(
+            "the file's unit is {}; give a map of temperature, with the `unit` that it is in",
+            label.unit
+        ))),
         (own, given) => own.or(given).ok_or_else(|| {
             let found = if label.unit.is_empty() { "not stated" } else { &label.unit };
             item.error(format!(

@@ -14,6 +14,7 @@ use super::form::{NOT_NEGATIVE, POSITIVE};
 use super::processing::{MODE, count, mode};
 use super::sky::REF_FREQ;
 use super::{Entry, Form, Item, Key, Value, map};
+use crate::experiment::site;
 use crate::failure::Result;
 
 /// The two nodes of a projected sky. At the first it passes through the ionosphere.
@@ -114,7 +115,8 @@ pub(super) const FORMS: &[Form] = &[
         about: "d over the beam's mean of the map, as a ratio to that mean at ref_freq",
         keys: &[
             MAP,
-            REF_FREQ,
+            Key::setting("ref_freq", "of the beam to correct to, and not of the map")
+                .unit(rheplicant::Dimension::Frequency),
             CMB,
             Key::setting("lst_hours", "a list of the times that each sample is a mean of")
                 .optional(),
@@ -128,7 +130,7 @@ pub(super) const FORMS: &[Form] = &[
         keys: &[
             Key::setting("regularization", "added to the normal equations").within(NOT_NEGATIVE),
             Key::setting("tolerance", "of conjugate gradients").or(1e-8).within(POSITIVE),
-            Key::setting("max_iterations", "of them").or(100.0),
+            Key::setting("max_iterations", "of them").or(1000.0),
             MODE,
         ],
         read: |e| {
@@ -156,14 +158,20 @@ macro_rules! with_projector {
 }
 use with_projector;
 
-fn project(e: &Entry, model: impl SkyModel, is_above: bool) -> Result<AnyOperator> {
+/// Refuses a plain `beam_spill` beside a stage that sees the sky through a pattern.
+fn check_spill(e: &Entry) -> Result<()> {
     let spill = e.section.get("beam_spill").filter(|_| horizon(e.section).is_none());
-    if let (Some(spill), true) = (spill, e.view()?.has_pattern()) {
-        return Err(spill.error(
-            "the projected sky is not hidden below the horizon, so the ground would be counted \
-             beside it; write beam_spill = { model = \"horizon\", t_ground = ... }",
-        ));
+    match (spill, e.view()?.has_pattern()) {
+        (Some(spill), true) => Err(spill.error(
+            "this does not follow the beam, so part of the beam would be counted twice; write \
+             beam_spill = { model = \"horizon\", t_ground = ... }",
+        )),
+        _ => Ok(()),
     }
+}
+
+fn project(e: &Entry, model: impl SkyModel, is_above: bool) -> Result<AnyOperator> {
+    check_spill(e)?;
     let layer = ["ionosphere", "atmosphere_field"].into_iter().find(|n| e.section.get(n).is_some());
     if let (Some(layer), false) = (layer, is_above) {
         return Err(e.item.error(format!(
@@ -274,6 +282,7 @@ fn free(e: &Entry, nside: usize) -> Result<FreeSky> {
 }
 
 fn catalogue(e: &Entry) -> Result<AnyOperator> {
+    check_spill(e)?;
     let keys = ["ra", "dec", "flux", "spectral_index"];
     let lists = keys.iter().map(|key| e.list(key)).collect::<Result<Vec<_>>>()?;
     let count = lists[0].len();
@@ -290,8 +299,13 @@ fn catalogue(e: &Entry) -> Result<AnyOperator> {
 
 fn correction(e: &Entry) -> Result<AnyOperator> {
     let (antenna, map) = (e.antenna()?, map::map(e.require("map")?, KELVIN, e.view()?.nside)?);
-    let ground = horizon(e.section).map(|spill| spill.require("t_ground")?.quantity(KELVIN));
+    let ground = horizon(e.section).map(|spill| {
+        let item = spill.require("t_ground")?;
+        item.quantity(KELVIN)
+            .map_err(|_| item.expected("one temperature, for `apply_cal` to remove"))
+    });
     let hours = e.optional("lst_hours", Entry::list)?.unwrap_or_default();
+    e.get("lst_hours").map(|item| site::check_hours(item, &hours)).transpose()?;
     let stage = e.item.blame(ChromaticityCorrection::new(antenna, map, e.number("ref_freq")?))?;
     let stage = stage.cmb(cmb(e, "map")?).t_ground(ground.transpose()?.unwrap_or(0.0));
     Ok(stage.integrated_over(hours.iter().map(|hours| 15.0 * hours).collect::<Vec<_>>()).erase())
