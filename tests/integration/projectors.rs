@@ -61,6 +61,8 @@ fn projectors_agree_with_each_other() {
         let general = GeneralPointing::new(beam, LAT).unwrap();
         let (sky, data) = (random([3, drift.pixels()], 1), on_cpu(&random([samples, 3], 2)));
         close("forward", &seen(&drift, &sky, &state), &seen(&general, &sky, &state), 1e-12);
+        let one = random([1, drift.pixels()], 3);
+        close("one sky", &seen(&drift, &one, &state), &seen(&general, &one, &state), 1e-12);
         let [a, b] = [drift.adjoint(data.clone(), &state), general.adjoint(data, &state)];
         close("adjoint", &read(a.unwrap()), &read(b.unwrap()), 1e-12);
     }

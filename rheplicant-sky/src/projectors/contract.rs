@@ -42,8 +42,9 @@ pub(super) trait Form: Clone + Debug + PartialEq + Send + Sync + 'static {
 
     fn width(&self, slot: Slot) -> usize;
 
-    /// Adds the gradient by `wanted` to each channel's result.
-    fn contract(&self, wanted: Slot, channels: &mut [Channel]);
+    /// Adds the gradient by `wanted` to each channel's result. `shared` says which given slots have one
+    /// row for all channels.
+    fn contract(&self, wanted: Slot, shared: [bool; 2], channels: &mut [Channel]);
 
     /// The same in tensor code.
     fn tensor_code(&self, wanted: Slot, given: [Tensor<2>; 2]) -> Result<Tensor<2>, Error>;
@@ -73,11 +74,14 @@ impl<F: Form> HostOp for Contract<F> {
         };
         let rows = out.chunks_exact_mut(self.form.width(self.wanted)).enumerate();
         let mut channels: Vec<_> = rows.map(|(channel, out)| (given(channel), out)).collect();
+        let shared = [0, 1].map(|input| inputs[input].shape[0] == 1);
         if !F::IS_HEAVY && channels.len() * inputs[0].shape[1] < THREADED {
-            return self.form.contract(self.wanted, &mut channels);
+            return self.form.contract(self.wanted, shared, &mut channels);
         }
         let share = channels.len().div_ceil(rayon::current_num_threads());
-        channels.par_chunks_mut(share).for_each(|share| self.form.contract(self.wanted, share));
+        channels
+            .par_chunks_mut(share)
+            .for_each(|share| self.form.contract(self.wanted, shared, share));
     }
 
     fn backward(

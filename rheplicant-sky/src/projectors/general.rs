@@ -98,16 +98,20 @@ impl Form for Track {
         if slot == Slot::Record { self.rotations.len() } else { self.degrees.width() }
     }
 
-    /// The first given slot is rotated: the beam onto the sky, or else the sky back onto the beam.
-    fn contract(&self, wanted: Slot, channels: &mut [Channel]) {
+    /// Either the beam is rotated onto the sky, or the sky back onto the beam. A record can be made
+    /// both ways, so there the one that all channels share is rotated, and only once.
+    fn contract(&self, wanted: Slot, shared: [bool; 2], channels: &mut [Channel]) {
         let degrees = self.degrees;
+        let moved = usize::from(wanted == Slot::Record && shared == [false, true]);
+        let is_back = wanted == Slot::Beam || moved == 1;
+        let together = if shared[moved] { channels.len() } else { 1 };
         for (first, run) in (0..).step_by(RUN).zip(self.rotations.chunks(RUN)) {
-            let turns =
-                run.iter().map(|&turn| if wanted == Slot::Beam { turn.inverse() } else { turn });
+            let turns = run.iter().map(|&turn| if is_back { turn.inverse() } else { turn });
             let mut turner = Turner::new(degrees.lmax, turns);
             for l in 0..=degrees.lmax {
                 turner.set_degree(l);
-                for ([rotated, other], out) in &mut *channels {
+                for group in channels.chunks_mut(together) {
+                    let rotated = group[0].0[moved];
                     let turned = turner.turn(|m, re, im| {
                         re.fill(rotated[degrees.column(l, m)]);
                         im.fill(rotated[degrees.column(l, m) + 1]);
@@ -115,14 +119,13 @@ impl Form for Track {
                     for (m, parts) in turned.enumerate() {
                         let weight = if m == 0 { 1.0 } else { 2.0 };
                         for (at, row) in (degrees.column(l, m)..).zip(<[_; 2]>::from(parts)) {
-                            if wanted == Slot::Record {
-                                let sky = weight * other[at];
-                                out[first..]
-                                    .iter_mut()
-                                    .zip(row)
-                                    .for_each(|(out, beam)| *out += sky * beam);
-                            } else {
-                                out[at] += weight * dot(row, &other[first..][..row.len()]);
+                            for (given, out) in &mut *group {
+                                let other = given[1 - moved];
+                                if wanted == Slot::Record {
+                                    add_scaled(&mut out[first..], weight * other[at], row);
+                                } else {
+                                    out[at] += weight * dot(row, &other[first..][..row.len()]);
+                                }
                             }
                         }
                     }
@@ -153,4 +156,8 @@ impl Form for Track {
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     faer::RowRef::from_slice(a) * faer::ColRef::from_slice(b)
+}
+
+fn add_scaled(sums: &mut [f64], factor: f64, values: &[f64]) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += factor * value);
 }

@@ -19,7 +19,7 @@ impl Form for MModes {
         if slot == Slot::Record { 2 * (self.0.lmax + 1) } else { self.0.width() }
     }
 
-    fn contract(&self, wanted: Slot, channels: &mut [Channel]) {
+    fn contract(&self, wanted: Slot, _: [bool; 2], channels: &mut [Channel]) {
         fn complex(values: &[f64]) -> impl Iterator<Item = Complex64> {
             values.as_chunks().0.iter().map(|&[re, im]| Complex64::new(re, im))
         }
