@@ -8,7 +8,8 @@ use rheplicant_plot::{Band, FitReport, Page, Quantity, latent};
 use serde_json::Value;
 
 use crate::experiment::Experiment;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
+use crate::output::write_text;
 
 pub const REPORT: &str = "report.html";
 const SIGNAL: &str = "global_signal";
@@ -27,8 +28,7 @@ pub fn finish(page: Page, experiment: &Experiment, settings: &Value, folder: &Pa
         .paragraph(&experiment.describe_data())
         .table(&rows)
         .preformatted(&experiment.text());
-    let path = folder.join(REPORT);
-    std::fs::write(&path, page.html()).map_err(|error| Failure::in_file(&path, error))
+    write_text(&folder.join(REPORT), &page.html())
 }
 
 fn flatten(path: &str, value: &Value, rows: &mut Vec<Vec<String>>) {

@@ -2,8 +2,8 @@
 
 use faer::Mat;
 use rheplicant::Array;
+use rheplicant::slices::dot;
 
-use crate::polynomial::dot;
 use crate::{Result, Solution, Source};
 
 /// A spectrum in kelvin, with its errors. Everything is NaN in a channel that is flagged, or whose

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use burn::module::Module;
+use rheplicant::slices::dot;
 use rheplicant::{Array, Execution, Field, Grid, Operator, Parameter, State, Varies};
 use rheplicant_infer::{Model, NoiseModel, Prior};
 
 use crate::Result;
-use crate::polynomial::dot;
 use crate::source::Channel;
 
 /// The names of the five spectra, in the order of every list of them. All but `scale` are in kelvin.

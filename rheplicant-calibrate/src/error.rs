@@ -1,5 +1,7 @@
 //! Why a calibration is refused, or should not be trusted.
 
+pub(crate) use rheplicant::require;
+
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -61,16 +63,6 @@ pub enum Problem {
         "The solution was still moving after {passes} passes. Average more, or use fewer terms."
     )]
     Unsettled { passes: usize },
-}
-
-/// Refuses a setting for which `holds` is false.
-pub(crate) fn require(
-    holds: bool,
-    name: &str,
-    found: impl ToString,
-    expected: impl ToString,
-) -> rheplicant::Result<()> {
-    if holds { Ok(()) } else { Err(rheplicant::Error::setting(name, found, expected)) }
 }
 
 /// Refuses the first channel that is `bad`.

@@ -1,6 +1,7 @@
 //! Small least-squares fits of Legendre series, for preparing the data.
 
 use faer::Mat;
+use rheplicant::slices::dot;
 use rheplicant::{Basis, Result};
 
 /// The fits of some curves by every number of terms up to a limit, from one QR factor.
@@ -38,8 +39,4 @@ impl<'a> Series<'a> {
         };
         Ok((0..weights.ncols()).map(curve).collect())
     }
-}
-
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }

@@ -2,11 +2,11 @@
 
 use faer::{Col, Mat, Side};
 use rheplicant::Array;
+use rheplicant::slices::dot;
 use rheplicant_infer::{Cg, Model, Values};
 
 use crate::equation::{Row, model};
 use crate::order::evidences;
-use crate::polynomial::dot;
 use crate::scatter::{mean, widening};
 use crate::source::Channel;
 use crate::{

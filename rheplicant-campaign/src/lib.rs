@@ -42,6 +42,8 @@ mod memory;
 mod night;
 mod term;
 
+use rheplicant::slices::{add_scaled, dot};
+
 pub use archive::{Allow, Archive, Entry};
 pub use basis::{Bank, Basis, Fidelity, Method, Reduction};
 pub use chain::{Smoothed, Transition};
@@ -67,12 +69,3 @@ const SQRT_EPSILON: f64 = 1.0 / (1u64 << 26) as f64;
 /// A column is dependent if the others leave less than this fraction of it. It allows for the
 /// rounding of a million rows, and keeps nearly parallel foreground terms apart.
 const DEPENDENT: f64 = 1e-11;
-
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
-}
-
-/// `y += scale * x`.
-fn add_scaled(y: &mut [f64], scale: f64, x: &[f64]) {
-    y.iter_mut().zip(x).for_each(|(y, x)| *y += scale * x);
-}

@@ -1,5 +1,7 @@
 //! Refusals, each with what to try.
 
+pub(crate) use rheplicant::require;
+
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -62,16 +64,6 @@ impl Error {
             }
         }
     }
-}
-
-/// Refuses a setting unless `valid`. Write the test so that NaN fails it.
-pub(crate) fn require(
-    valid: bool,
-    name: &str,
-    found: impl ToString,
-    expected: impl ToString,
-) -> rheplicant::Result<()> {
-    if valid { Ok(()) } else { Err(rheplicant::Error::setting(name, found, expected)) }
 }
 
 /// The most cells in a field.

@@ -3,6 +3,7 @@
 use std::f64::consts::SQRT_2;
 use std::sync::Arc;
 
+use rheplicant::slices::dot;
 use rustfft::num_complex::Complex64;
 use rustfft::{Fft, FftPlanner};
 use statrs::function::erf::erfc_inv;
@@ -11,7 +12,6 @@ pub use crate::nuts::dense_metric;
 
 use crate::Result;
 use crate::error::require;
-use crate::target::dot;
 
 /// Lags up to this are summed directly. Most chains need no more, and the FFT serves the rest.
 const DIRECT_LAGS: usize = 32;
@@ -217,21 +217,6 @@ pub fn pareto_smooth(log_weights: &mut [f64]) -> f64 {
         }
     }
     k
-}
-
-/// The logarithm of the sum of the exponentials.
-pub(crate) fn log_sum_exp(logs: &[f64]) -> f64 {
-    let most = logs.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    if most.is_finite() {
-        most + logs.iter().map(|log| (log - most).exp()).sum::<f64>().ln()
-    } else {
-        most
-    }
-}
-
-/// The place of the greatest value.
-pub(crate) fn highest(values: &[f64]) -> usize {
-    values.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1)).map_or(0, |(index, _)| index)
 }
 
 /// The first and last halves of each chain.

@@ -1,5 +1,7 @@
 //! Every refusal names the latent or stage at fault, and the remedy.
 
+pub(crate) use rheplicant::quoted;
+
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -155,11 +157,7 @@ impl From<rheplicant_compile::Error> for Error {
     }
 }
 
-/// Refuses a setting unless `valid`. Write the test so that NaN fails it.
+/// [`rheplicant::require`], with this crate's error.
 pub(crate) fn require(valid: bool, name: &str, found: impl ToString, expected: &str) -> Result<()> {
-    if valid { Ok(()) } else { Err(rheplicant::Error::setting(name, found, expected).into()) }
-}
-
-pub(crate) fn quoted<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
-    names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
+    Ok(rheplicant::require(valid, name, found, expected)?)
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use indexmap::IndexMap;
-use rheplicant::{Array, Shape};
+use rheplicant::{Array, Expr, Shape};
 
 use crate::Prior;
 use crate::field_prior::Whole;
@@ -59,6 +59,16 @@ impl Latent {
     /// latent whose prior depends on another.
     pub fn regularised(self) -> Self {
         Self { regularised: true, ..self }
+    }
+
+    /// The arguments of its prior.
+    pub fn formulas(&self) -> &[Expr] {
+        self.args()
+    }
+
+    /// The mean and the standard deviation, if its elements are independent and normal.
+    pub fn as_normal(&self) -> Option<[&Expr; 2]> {
+        self.prior.as_ref().filter(|_| self.whole.is_none())?.as_normal()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rheplicant::slices::dot;
 use rheplicant::{Array, Field};
 
 use crate::error::require;
@@ -116,7 +117,7 @@ impl Measured {
     pub fn log_likelihood(&self, prediction: &[f64]) -> Result<f64> {
         let frozen = self.frozen_at(prediction)?;
         let residuals = frozen.whiten(&Column { values: &self.less(prediction), stride: 1 })?;
-        Ok(frozen.normaliser.unwrap_or(0.0) - 0.5 * crate::target::dot(&residuals, &residuals))
+        Ok(frozen.normaliser.unwrap_or(0.0) - 0.5 * dot(&residuals, &residuals))
     }
 
     /// The data less `prediction`.

@@ -1,7 +1,7 @@
 //! Tensor code for functions of one row of a batch: a chain, or a member of an ensemble.
 
-use burn::tensor::{Bool, DType, Int, Tensor, TensorData};
-use rheplicant::{Array, Batch, Key};
+use burn::tensor::{Bool, Tensor};
+use rheplicant::{Array, Batch, Key, math};
 
 use crate::Site;
 
@@ -37,8 +37,7 @@ pub(crate) fn join(parts: impl IntoIterator<Item = Tensor<2>>) -> Tensor<2> {
 }
 
 pub(crate) fn columns(x: &Tensor<2>, indices: &[usize]) -> Tensor<2> {
-    let data = TensorData::new(indices.iter().map(|&i| i as i64).collect(), [indices.len()]);
-    x.clone().select(1, Tensor::<1, Int>::from_data(data, (&x.device(), DType::I64)))
+    x.clone().select(1, math::indices(indices, &x.device()))
 }
 
 /// `yes` if the one flag in `test` is set, and otherwise `no`.

@@ -178,7 +178,7 @@ fn elements(path: &str, value: &Array, ranges: Vec<Interval>) -> Result<Vec<(f64
     let [rows, count] = value.shape();
     require(rows == 1, &format!("`{path}`"), format!("{rows} x {count}"), "a number or one row")?;
     let (name, expected) = (format!("the number of ranges for `{path}`"), count.to_string());
-    require(ranges.len() == count, &name, ranges.len(), &expected)?;
+    require(ranges.len() == count, &name, ranges.len(), expected)?;
     ranges.iter().try_for_each(|range| range.check(path))?;
     Ok(value.values().iter().copied().zip(ranges).collect())
 }

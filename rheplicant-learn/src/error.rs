@@ -1,5 +1,7 @@
 //! Refusals, and the one failure that still has something to give back.
 
+pub(crate) use rheplicant::require;
+
 use crate::Trained;
 
 /// A result whose error is this crate's.
@@ -45,17 +47,7 @@ impl<T, E: Into<Error>> From<E> for TrainError<T> {
     }
 }
 
-/// Refuses a setting unless `valid`. Write the test so that NaN fails it.
-pub(crate) fn require(
-    valid: bool,
-    name: &str,
-    found: impl ToString,
-    expected: &str,
-) -> rheplicant::Result<()> {
-    if valid { Ok(()) } else { Err(rheplicant::Error::setting(name, found, expected)) }
-}
-
 /// Refuses a count outside `1..=most`.
 pub(crate) fn require_count(name: &str, count: usize, most: usize) -> rheplicant::Result<()> {
-    require((1..=most).contains(&count), name, count, &format!("between 1 and {most}"))
+    require((1..=most).contains(&count), name, count, format!("between 1 and {most}"))
 }

@@ -38,7 +38,7 @@ pub use network::{Activation, Architecture, Mlp};
 pub use npe::{Coverage, Embedding, NeuralPosterior, Npe};
 pub use scaling::Interval;
 pub use score::{ScoreMatching, ScoreNetwork};
-pub use store::load_operator;
+pub use store::{describe_weights, load_operator};
 pub use surrogate::{Effect, Input, Surrogate, Wiring};
 pub use trainee::{Task, Trainee, train_only};
 pub use training::{Check, History, Outcome, Stop, Trained, Training};

@@ -32,8 +32,7 @@ impl std::fmt::Display for Interval {
 impl Interval {
     /// The least interval that holds these values.
     pub fn around(values: impl IntoIterator<Item = f64>) -> Self {
-        let widen = |[low, high]: [f64; 2], value| [low.min(value), high.max(value)];
-        values.into_iter().fold([f64::INFINITY, f64::NEG_INFINITY], widen).into()
+        rheplicant::slices::extent(values).into()
     }
 
     /// Refuses an interval that is empty or not finite. `name` is that of the input.
@@ -58,7 +57,7 @@ impl Interval {
             && let Some(at) = unit.to_array()?.values().iter().position(|x| x.abs() > 1.0 + SLACK)
         {
             let expected = format!("within {self}, the network's range; train it on a wider one");
-            require(false, name, values.to_array()?.values()[at], &expected)?;
+            require(false, name, values.to_array()?.values()[at], expected)?;
         }
         Ok(unit.map(|x| math::fill(x.clone(), x.abs().greater_elem(1.0 + SLACK), f64::NAN)))
     }
@@ -96,6 +95,6 @@ impl Moments {
     /// Refuses stored moments that are not those of `len` columns.
     pub fn check(&self, name: &str, len: usize) -> Result<()> {
         let fits = [self.mean.len(), self.sd.len()] == [len; 2] && self.sd.iter().all(|&s| s > 0.0);
-        require(fits, name, "damaged", &format!("{len} means and as many widths above zero"))
+        require(fits, name, "damaged", format!("{len} means and as many widths above zero"))
     }
 }

@@ -175,7 +175,7 @@ impl ScoreNetwork {
     pub fn score(&self, x: &Field, blur: &Field) -> rheplicant::Result<Field> {
         let ((domain, network), [rows, size]) = (&*self.0, x.shape());
         let cells = domain.mean.len();
-        require(size == cells, "the length of a field", size, &format!("{cells}, as in training"))?;
+        require(size == cells, "the length of a field", size, format!("{cells}, as in training"))?;
         let fits = [[1, 1], [rows, 1]].contains(&blur.shape());
         require(fits, "the blur", blur.describe(), "one number, or one for each row")?;
         let [inputs, base, known] = domain.parts(x, blur)?;

@@ -8,6 +8,7 @@ use burn::store::ModuleRecord;
 use burn_pack::{Bytes, Reader, Writer};
 use rheplicant::{AnyOperator, Key, Operator};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::{Architecture, Emulator, Error, Mlp, Result, Surrogate, Wiring, emulator, npe, score};
 
@@ -59,27 +60,48 @@ pub(crate) fn load<T>(
     path: &Path,
     build: impl FnOnce(Contents, Mlp) -> Result<T, Reason>,
 ) -> Result<T> {
+    read(path, |bytes| parse(bytes).and_then(|(contents, network)| build(contents, network)))
+}
+
+/// What a file of weights holds: its header, and under `tensors` the shape of each.
+pub fn describe_weights(path: impl AsRef<Path>) -> Result<Value> {
+    read(path.as_ref(), |bytes| {
+        let (reader, mut header) = open(bytes)?;
+        let tensors = reader.into_tensors().map_err(|error| damaged(&error))?;
+        let shapes = tensors.iter().map(|tensor| (&tensor.name, &tensor.shape[..]));
+        header.insert("tensors".into(), shapes.collect());
+        Ok(header.into())
+    })
+}
+
+fn read<T>(path: &Path, parse: impl FnOnce(Bytes) -> Result<T, Reason>) -> Result<T> {
     let read = || {
         let mut bytes = Vec::new();
         std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > MAX_BYTES {
             return Err("it is over 256 MiB, which no network's file is".into());
         }
-        let (contents, network) = parse(Bytes::from_bytes_vec(bytes))?;
-        build(contents, network)
+        parse(Bytes::from_bytes_vec(bytes))
     };
     // Burn panics at some damaged records.
     let result = rheplicant_compile::stage("the weights", read).unwrap_or_else(|e| Err(e.into()));
     result.map_err(|e| Error::Read { path: path.display().to_string(), reason: e.to_string() })
 }
 
-fn parse(bytes: Bytes) -> Result<(Contents, Mlp), Reason> {
-    let damaged = |error: &dyn std::fmt::Display| {
-        format!("it is damaged, or is not a file of weights ({error}); train again")
-    };
-    let reader = Reader::from_bytes(bytes.clone()).map_err(|error| damaged(&error))?;
+fn damaged(error: &dyn std::fmt::Display) -> String {
+    format!("it is damaged, or is not a file of weights ({error}); train again")
+}
+
+/// The record, and its header as JSON.
+fn open(bytes: Bytes) -> Result<(Reader, Map<String, Value>), Reason> {
+    let reader = Reader::from_bytes(bytes).map_err(|error| damaged(&error))?;
     let text = reader.metadata().get(ENTRY).ok_or_else(|| damaged(&"it has no configuration"))?;
-    let json: serde_json::Value = serde_json::from_str(text).map_err(|error| damaged(&error))?;
+    let header = serde_json::from_str(text).map_err(|error| damaged(&error))?;
+    Ok((reader, header))
+}
+
+fn parse(bytes: Bytes) -> Result<(Contents, Mlp), Reason> {
+    let json = Value::Object(open(bytes.clone())?.1);
     let version = &json["format_version"];
     if *version != FORMAT_VERSION {
         let known = format!("this release reads {FORMAT_VERSION}; upgrade it, or train again");

@@ -172,7 +172,7 @@ impl<M: Module + ModuleDisplay + Sync + 'static> Surrogate<M> {
         let column = [shape[0] * shape[1], 1];
         let most = most_rows(self.clone().erase().parameters().into_values());
         let expected = format!("at most {most} for this network; use a smaller one, or fewer axes");
-        require(column[0] <= most, "the number of cells that it reads", column[0], &expected)?;
+        require(column[0] <= most, "the number of cells that it reads", column[0], expected)?;
         let columns = inputs.iter().map(|input| input.expand(shape).tensor().reshape(column));
         let y = (self.forward)(&self.network, Tensor::cat(columns.collect(), 1));
         match y.dims() {

@@ -117,7 +117,7 @@ impl Task {
         let size = training.batch.unwrap_or(rows.len());
         let (parts, least) = (rows.len().div_ceil(size), rows.len().div_ceil(MAX_MINIBATCHES));
         let expected = format!("at least {least}, for at most {MAX_MINIBATCHES} minibatches");
-        require(parts <= MAX_MINIBATCHES, "batch", size, &expected)?;
+        require(parts <= MAX_MINIBATCHES, "batch", size, expected)?;
         let data = |rows: &[usize]| rows.iter().map(|&row| counts[row]).sum::<usize>() as f64;
         // One divisor for all, so that each datum has the same weight whatever is flagged beside it.
         let each = data(&rows) / parts as f64;

@@ -104,10 +104,7 @@ impl Scale {
 
 /// The smallest and largest of the finite values. It is not finite if there are none.
 pub(crate) fn extent(values: impl IntoIterator<Item = f64>) -> [f64; 2] {
-    let finite = values.into_iter().filter(|value| value.is_finite());
-    finite.fold([f64::INFINITY, f64::NEG_INFINITY], |[low, high], value| {
-        [low.min(value), high.max(value)]
-    })
+    rheplicant::slices::extent(values.into_iter().filter(|value| value.is_finite()))
 }
 
 /// A name cut to fit an axis. Its end is kept, since that is where paths differ.

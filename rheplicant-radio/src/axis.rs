@@ -1,12 +1,7 @@
 //! What operators need to know of a grid's axes.
 
+pub(crate) use rheplicant::slices::extent;
 use rheplicant::{Error, Result, State};
-
-/// The lowest and the highest value.
-pub(crate) fn extent(axis: &[f64]) -> [f64; 2] {
-    axis.iter()
-        .fold([f64::INFINITY, f64::NEG_INFINITY], |[low, high], &x| [low.min(x), high.max(x)])
-}
 
 /// The distance from each value to the next.
 pub(crate) fn steps(axis: &[f64]) -> impl Iterator<Item = f64> {

@@ -24,9 +24,9 @@ pub enum Error {
     UnusedData,
     #[error("random numbers are needed, but the state has no key; give it one with `seed`")]
     MissingKey,
-    #[error("the state has no switch to choose among {}; give it one with `cycle` or `switch`", list(.0))]
+    #[error("the state has no switch to choose among {}; give it one with `cycle` or `switch`", quoted(.0))]
     MissingSwitch(Vec<String>),
-    #[error("switch position `{position}` has no {what}; add one of that name, or use only {}", list(.known))]
+    #[error("switch position `{position}` has no {what}; add one of that name, or use only {}", quoted(.known))]
     SwitchPosition { position: String, what: &'static str, known: Vec<String> },
     #[error(
         "the output is {value} at sample {sample}, channel {channel}; check this stage's \
@@ -74,7 +74,7 @@ pub enum AssemblyError {
     UnknownNode { name: String, hint: String },
     #[error("the template has a cycle through `{0}`; remove an edge")]
     Cycle(String),
-    #[error("a template needs exactly one sink, but this has {}", list(.0))]
+    #[error("a template needs exactly one sink, but this has {}", quoted(.0))]
     Sinks(Vec<String>),
     #[error("node `{node}` has {found} inputs, but its kind takes {expected}")]
     InDegree { node: String, found: usize, expected: &'static str },
@@ -125,7 +125,7 @@ pub enum AssemblyError {
     ForkedInstances(String),
     #[error("the name `{0}` would stand for two things; rename one")]
     NameClash(String),
-    #[error("`{node}` holds several operators; name one of {}", list(.instances))]
+    #[error("`{node}` holds several operators; name one of {}", quoted(.instances))]
     Ambiguous { node: String, instances: Vec<String> },
     #[error("`{name}` holds no operator; {hint}")]
     Vacant { name: String, hint: String },
@@ -198,11 +198,22 @@ pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) ->
         .max_by(|a, b| a.0.total_cmp(&b.0))
     {
         Some((likeness, nearest)) if likeness >= 0.6 => format!("did you mean `{nearest}`?"),
-        Some(_) => format!("choose from {}", list(&known)),
+        Some(_) => format!("choose from {}", quoted(&known)),
         None => "there are none to choose from".into(),
     }
 }
 
-fn list<S: AsRef<str>>(names: &[S]) -> String {
-    names.iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
+/// Refuses a setting unless `valid`. Write the test so that NaN fails it.
+pub fn require(
+    valid: bool,
+    name: &str,
+    found: impl ToString,
+    expected: impl ToString,
+) -> Result<()> {
+    if valid { Ok(()) } else { Err(Error::setting(name, found, expected)) }
+}
+
+/// Names as a message lists them: each in backticks, with commas between.
+pub fn quoted<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+    names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
 }

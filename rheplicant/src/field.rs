@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use burn::tensor::{DType, Device, Int, Tensor, TensorData};
+use burn::tensor::{DType, Device, Tensor};
 
 use crate::{Array, Error, Result, Shape, device, math};
 
@@ -119,9 +119,7 @@ impl Field {
 
     /// The rows at `indices`, in that order.
     pub fn rows(&self, indices: &[usize]) -> Self {
-        let data = TensorData::new(indices.iter().map(|&i| i as i64).collect(), [indices.len()]);
-        let indices = Tensor::<1, Int>::from_data(data, (&self.tensor.device(), DType::I64));
-        self.tensor().select(0, indices).into()
+        self.tensor().select(0, math::indices(indices, &self.tensor.device())).into()
     }
 
     /// The stored value at a row-major `index`.

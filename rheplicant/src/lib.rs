@@ -28,6 +28,8 @@ mod mask;
 mod operator;
 mod parameter;
 mod simulator;
+#[doc(hidden)]
+pub mod slices;
 mod state;
 mod switch;
 
@@ -36,7 +38,7 @@ pub use basis::{Basis, SeparableBasis};
 pub use burn;
 pub use complex::Complex;
 pub use draw::{Drawing, Theme, escape};
-pub use error::{AssemblyError, CompositeError, Error, Result, suggest};
+pub use error::{AssemblyError, CompositeError, Error, Result, quoted, require, suggest};
 pub use expr::{Dimension, Expr, unit, var};
 pub use field::Field;
 pub use graph::{Assembly, At, Kind, Node, Processed, SignalGraph, assemble};

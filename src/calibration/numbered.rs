@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::data::read_text;
+use crate::data::{lines, read_text};
 use crate::failure::{Failure, Result};
 
 const MAX_BYTES: u64 = 512 << 20;
@@ -22,8 +22,7 @@ impl Numbered {
     /// may carry extra cells.
     pub fn read(path: &Path) -> Result<Self> {
         let text = read_text(path, MAX_BYTES)?;
-        let mut content: Vec<_> = (1..)
-            .zip(text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r')))
+        let mut content: Vec<_> = lines(&text)
             .map(|(line, text)| (line, uncommented(text)))
             .filter(|(_, text)| !text.is_empty() && !text.starts_with(['%', '!']))
             .collect();

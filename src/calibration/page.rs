@@ -1,7 +1,7 @@
 //! The `report.html` of a calibration.
 
 use rheplicant_calibrate::{Calibrated, SPECTRA};
-use rheplicant_infer::{Summary, Table};
+use rheplicant_infer::Summary;
 use rheplicant_plot::{Band, Chart, Ink, Page, Quantity, Result};
 
 use super::results::{Results, UNITS};
@@ -27,14 +27,14 @@ impl Results {
             page = self.add_antenna(page, antenna)?;
         }
         let [solution, loads] = self.tables();
-        page = page.section("Solution").table(&rows(solution));
+        page = page.section("Solution").table(&solution.cells());
         for ((name, unit), [mean, sd]) in SPECTRA.into_iter().zip(UNITS).zip(&self.spectra) {
             page = page.figure(
                 self.banded(name, unit, mean, sd).draw()?,
                 &format!("`{name}`, with its 90% band."),
             );
         }
-        page = page.section("Loads").table(&rows(loads));
+        page = page.section("Loads").table(&loads.cells());
         for load in self.solution.loads.iter().take(MAX_LOADS) {
             let chart = self.chart("residual", "K").dots(self.freq(), &load.residuals, Ink::BLACK);
             let caption =
@@ -50,7 +50,7 @@ impl Results {
                 [header.map(String::from).into()].into_iter().chain(choices).collect();
             page = page.section("Number of terms").table(&table);
         }
-        let page = page.section("Legendre coefficients").table(&rows(summary.table()));
+        let page = page.section("Legendre coefficients").table(&summary.table().cells());
         Ok(page.section("Settings").preformatted(&text))
     }
 
@@ -79,8 +79,4 @@ impl Results {
         let (Band { low, high, .. }, freq) = (Band::gaussian(mean, sd), self.freq());
         self.chart(name, unit).band(freq, &low, &high, Ink::BLUE).line(freq, mean, Ink::BLUE)
     }
-}
-
-fn rows(table: Table) -> Vec<Vec<String>> {
-    [table.header].into_iter().chain(table.rows.into_iter().map(|row| row.1)).collect()
 }

@@ -6,11 +6,12 @@ use rheplicant::Key;
 use rheplicant_infer::Values;
 use serde_json::json;
 
-use super::run::{POSTERIOR, SUMMARY, is_result};
+use super::fitted::{is_result, publish};
 use super::{Fitting, Input};
 use crate::calibration::{Night, SECTION};
+use crate::experiment::describe_device;
 use crate::failure::{Failure, Result};
-use crate::output::{Destination, say, write_json};
+use crate::output::{Destination, say, write_text};
 use crate::pages::REPORT;
 use crate::summary_file::summary_json;
 
@@ -46,10 +47,8 @@ pub fn run(night: Night, input: &Input, destination: &Destination) -> Result<Exi
     let results = night.solve()?;
     let posterior = results.solution.posterior(Key::new(seed)).map_err(Failure::new)?;
     let (summary, problems) = (posterior.summary(), results.problems());
-    let device = match results.solution.model().fallback() {
-        Some(_) => rheplicant::Execution::OpByOp(rheplicant::device::cpu()).to_string(),
-        None => results.solution.calibration().settings().execution.to_string(),
-    };
+    let execution = &results.solution.calibration().settings().execution;
+    let device = describe_device(execution, results.solution.model().fallback());
     say(format_args!("Device: {device}\n{results}"));
     let trusted = summary.converged() && problems.is_empty();
     let mut json = summary_json(&posterior, &summary, &Values::new(), None);
@@ -57,13 +56,8 @@ pub fn run(night: Night, input: &Input, destination: &Destination) -> Result<Exi
     json["settings"] = json!({ "seed": seed, "device": device });
     json[SECTION] = results.json();
     let page = results.page(&summary).map_err(Failure::new)?.html();
-    output.publish(|folder| {
-        posterior.write_netcdf(folder.join(POSTERIOR)).map_err(Failure::new)?;
+    publish(&output, &posterior, &json, |folder| {
         results.write_tables(folder)?;
-        let report = folder.join(REPORT);
-        std::fs::write(&report, page).map_err(|error| Failure::in_file(&report, error))?;
-        write_json(&folder.join(SUMMARY), &json)
-    })?;
-    say(format_args!("Results are in {}. Start with {REPORT}.", output.folder().display()));
-    Ok(ExitCode::from(if trusted { 0 } else { 3 }))
+        write_text(&folder.join(REPORT), &page)
+    })
 }

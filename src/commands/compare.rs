@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use serde::Serialize;
 
-use super::run::SUMMARY;
+use super::fitted::SUMMARY;
 use crate::failure::{Failure, Result};
 use crate::output::say;
 
@@ -42,6 +42,11 @@ impl Row {
         let file = if path.is_dir() { path.join(SUMMARY) } else { path.into() };
         let summary = crate::data::facts::result(&file)?;
         let engine = summary["engine"].as_str().unwrap_or_default();
+        if summary.get(crate::calibration::SECTION).is_some() {
+            let problem = "a calibration's evidence is under its own widened noise; compare numbers \
+                           of terms by `calibration.evidences` in this file";
+            return Err(Failure::in_file(&file, problem));
+        }
         let log_evidence = summary["log_evidence"].as_f64().ok_or_else(|| {
             Failure::in_file(&file, "this run has no evidence; run it again with --engine nested")
         })?;

@@ -50,7 +50,7 @@ impl Inspect {
             Kind::Hdf5 => data::facts::hdf5(path, self.tuning)?,
             Kind::Array => data::facts::array(path)?,
             Kind::Table => data::facts::table(path)?,
-            Kind::Weights => data::facts::weights(path)?,
+            Kind::Weights => rheplicant_learn::describe_weights(path).map_err(Failure::new)?,
             Kind::Maps => data::sphere::maps(path)?,
             Kind::FarField => data::sphere::far_field(path)?,
             Kind::Json => data::facts::result(path)?,

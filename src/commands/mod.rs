@@ -4,6 +4,7 @@ mod calibrate;
 mod campaign;
 mod check;
 mod compare;
+mod fitted;
 mod forecast;
 mod inspect;
 mod new;
@@ -30,7 +31,7 @@ pub use run::Run;
 pub use simulate::Simulate;
 pub use train::Train;
 
-use crate::experiment::{Experiment, Item};
+use crate::experiment::{ENGINES, Experiment, Item};
 use crate::failure::{Failure, Result};
 
 #[derive(Args)]
@@ -53,12 +54,12 @@ struct Fitting {
     /// The data to fit, in place of the file's: text, .npy, a RHINO recording or a calibration's folder
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
-    /// The engine, in place of the file's: auto, exact, collapsed, annealed_hmc, langevin, inla,
-    /// nuts, hmc, plan, laplace, vi,
-    /// metropolis, adaptive_metropolis, de_mcz, de_mczs, importance, differential_evolution,
-    /// ensemble, nested or map
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help = engine_help())]
     engine: Option<String>,
+}
+
+fn engine_help() -> String {
+    format!("The engine, in place of the file's: {}", ENGINES.join(", "))
 }
 
 #[derive(Clone, Copy, ValueEnum)]

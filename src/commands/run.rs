@@ -6,21 +6,13 @@ use std::process::ExitCode;
 use clap::Args;
 use rheplicant_infer::{Checkpoints, Sensitivity};
 
+use super::fitted::{is_result, publish};
 use super::{Fitting, Input, calibrate};
-use crate::experiment::Checks;
 use crate::failure::{Failure, Result};
-use crate::output::{say, write_json};
-use crate::pages::{self, REPORT};
+use crate::output::say;
+use crate::pages;
 use crate::resume::{self, Resumable};
 use crate::summary_file::summary_json;
-
-pub(super) const SUMMARY: &str = "summary.json";
-pub(super) const POSTERIOR: &str = "posterior.nc";
-
-pub(super) fn is_result(name: &str) -> bool {
-    let others = [&Checks::FILES[..], &crate::calibration::FILES].concat();
-    [SUMMARY, POSTERIOR, REPORT].contains(&name) || others.contains(&name)
-}
 
 #[derive(Args)]
 pub struct Run {
@@ -75,13 +67,9 @@ impl Run {
         json["settings"] = settings.clone();
         let page =
             pages::fit(&experiment, &model, &posterior, &summary, &truth).map_err(Failure::new)?;
-        output.publish(|folder| {
-            posterior.write_netcdf(folder.join(POSTERIOR)).map_err(Failure::new)?;
+        publish(&output, &posterior, &json, |folder| {
             checks.write_predictive(folder, &model, &posterior, experiment.checks_key())?;
-            pages::finish(page, &experiment, &settings, folder)?;
-            write_json(&folder.join(SUMMARY), &json)
-        })?;
-        say(format_args!("Results are in {}. Start with {REPORT}.", output.folder().display()));
-        Ok(ExitCode::from(if summary.converged() { 0 } else { 3 }))
+            pages::finish(page, &experiment, &settings, folder)
+        })
     }
 }

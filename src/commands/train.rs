@@ -28,7 +28,7 @@ const MAX_SHIFT: f64 = 0.2;
 pub struct Train {
     #[command(flatten)]
     input: Input,
-    /// The data to learn from, in place of the file's: delimited text or .npy
+    /// The data to learn from, in place of the file's: text, .npy or a RHINO recording
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     #[command(flatten)]

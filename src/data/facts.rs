@@ -8,10 +8,10 @@ use rust_hdf5::H5File;
 use serde_json::{Value, json};
 
 use super::survey::Survey;
-use super::{Recording, Request, file_size, npy, read_text};
+use super::{Recording, Request, npy, read_text};
 use crate::failure::{Failure, Result};
 
-/// For results in JSON and for weights.
+/// For results in JSON.
 const MAX_BYTES: u64 = 256 << 20;
 
 /// The least, greatest and mean of the finite values, and how many others there are.
@@ -176,26 +176,6 @@ pub fn table(path: &Path) -> Result<Value> {
         }
     }
     Ok(facts)
-}
-
-pub fn weights(path: &Path) -> Result<Value> {
-    let read = || -> Result<Value, Box<dyn std::error::Error>> {
-        let reader =
-            burn_pack::Reader::from_bytes(burn_pack::Bytes::from_bytes_vec(std::fs::read(path)?))?;
-        let header = reader.metadata().get("rheplicant").ok_or("it has no configuration")?;
-        let mut facts = Value::Object(serde_json::from_str(header)?);
-        let tensors = reader.into_tensors()?;
-        facts["tensors"] = tensors.iter().map(|tensor| (&tensor.name, &tensor.shape[..])).collect();
-        Ok(facts)
-    };
-    if file_size(path)? > MAX_BYTES {
-        return Err(Failure::in_file(path, "it is over 256 MiB, which no network's file is"));
-    }
-    // Burn panics at some damaged records.
-    let facts = rheplicant_compile::stage("the weights", read).unwrap_or_else(|e| Err(e.into()));
-    facts.map_err(|error| {
-        Failure::in_file(path, format!("it is damaged, or is not a file of weights ({error})"))
-    })
 }
 
 /// `summary.json`, `forecast.json` or `training.json`, as it stands.

@@ -1,8 +1,11 @@
 //! Data files: delimited text, NumPy arrays and RHINO recordings.
 
+mod cells;
 mod columns;
 pub mod facts;
+mod header;
 mod kind;
+mod matrix;
 pub mod npy;
 mod rhino;
 pub mod sphere;
@@ -10,13 +13,13 @@ mod survey;
 mod table;
 mod waterfall;
 
-use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use rheplicant::{Array, Dimension, Mask, Shape, Switch};
 
+pub use cells::lines;
 pub use columns::{Column, Role};
 pub use kind::Kind;
 pub use rhino::RhinoRequest;
@@ -85,8 +88,8 @@ impl Recording {
         let named = request.columns.iter().any(|column| column.name.is_some());
         match Table::with_header(path, &text, &request.columns, &[Role::Freq, Role::Value]) {
             Ok(table) => waterfall::gather(path, &table),
-            Err(missing) if named || !table::starts_with_numbers(&text) => Err(missing),
-            Err(_) => table::matrix(path, &text).map(bare),
+            Err(missing) if named || !cells::starts_with_numbers(&text) => Err(missing),
+            Err(_) => matrix::read(path, &text).map(bare),
         }
     }
 
@@ -165,7 +168,7 @@ pub fn read_array(path: &Path, column: Option<&str>, unit: Option<Dimension>) ->
         (Kind::Array, Some(_)) => {
             Err(Failure::in_file(path, "a .npy file has no named columns; remove `column`"))
         }
-        (Kind::Table, None) => table::matrix(path, &read_numbers(path)?),
+        (Kind::Table, None) => matrix::read(path, &read_numbers(path)?),
         (Kind::Table, Some(name)) => {
             let role = [Role::Freq, Role::Time, Role::Value]
                 .into_iter()
@@ -188,7 +191,7 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
 fn read_numbers(path: &Path) -> Result<String> {
     let text = read_text(path, MAX_TEXT_BYTES)?;
     match rheplicant_radio::cut_short(&text) {
-        Some(problem) => Err(Failure::on_line(path, table::lines(&text).count(), problem)),
+        Some(problem) => Err(Failure::on_line(path, lines(&text).count(), problem)),
         None => Ok(text),
     }
 }
@@ -199,12 +202,7 @@ pub fn notice(path: &Path, text: impl std::fmt::Display) {
 }
 
 fn file_size(path: &Path) -> Result<u64> {
-    let metadata = fs::metadata(path).map_err(|error| unreadable(path, error))?;
-    if metadata.is_file() {
-        Ok(metadata.len())
-    } else {
-        Err(unreadable(path, "it is not a regular file"))
-    }
+    rheplicant_radio::file_size(path).map_err(Failure::new)
 }
 
 fn unreadable(path: &Path, error: impl std::fmt::Display) -> Failure {

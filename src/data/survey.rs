@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::table::{self, SEPARATORS, has_content, is_number, lines, split};
+use super::cells::{self, SEPARATORS, has_content, is_number, lines, split};
+use super::{header, matrix};
 use crate::failure::{Failure, Result};
 
 pub struct Survey {
@@ -29,7 +30,7 @@ impl Survey {
             lines(&text).filter(|(_, line)| is_row(line)).last().ok_or_else(|| {
                 Failure::in_file(path, "it holds no rows of numbers; check that it is complete")
             })?;
-        let separator = table::separator(last);
+        let separator = cells::separator(last);
         let width = split(last, separator).len();
         let is_data = |line: &str| {
             let cells = split(line, separator);
@@ -42,7 +43,7 @@ impl Survey {
         let width = split(usual, separator).len().min(split(first, separator).len());
         let above = lines(&text).take_while(|&(line, _)| line < first_line);
         let headings = above
-            .map(|(_, line)| table::headings(line.trim_start_matches(['#', '%', '!']), separator))
+            .map(|(_, line)| header::headings(line.trim_start_matches(['#', '%', '!']), separator))
             .filter(|headings| {
                 (width - usize::from(first.ends_with(separator))..=width).contains(&headings.len())
             })
@@ -52,7 +53,7 @@ impl Survey {
 
         let rows = || lines(&text).filter(|&(line, text)| line >= first_line && is_row(text));
         let cells = rows().flat_map(|(_, row)| split(row, separator));
-        let decimal_comma = separator != ',' && table::has_decimal_comma(cells);
+        let decimal_comma = separator != ',' && cells::has_decimal_comma(cells);
         let extent = |at| Extent {
             heading: headings.get(at).map(|heading: &super::columns::Heading| heading.text.clone()),
             finite: 0,
@@ -63,11 +64,11 @@ impl Survey {
             let cells = split(row, separator);
             if line > first_line {
                 let model = if line > usual_line { usual_line } else { first_line };
-                table::check_width(path, line, cells.len(), model, width)?;
+                matrix::check_width(path, line, cells.len(), model, width)?;
             }
             survey.rows += 1;
             for (column, cell) in survey.columns.iter_mut().zip(cells) {
-                if let Some(value) = table::number(&cell, decimal_comma).filter(|v| v.is_finite()) {
+                if let Some(value) = cells::number(&cell, decimal_comma).filter(|v| v.is_finite()) {
                     column.finite += 1;
                     column.range = [column.range[0].min(value), column.range[1].max(value)];
                 }

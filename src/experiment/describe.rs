@@ -2,11 +2,21 @@
 
 use std::path::Path;
 
+use rheplicant::{Execution, device};
 use rheplicant_plot::Units;
 
 use super::{Experiment, Item, twin};
 
+/// The device that does the work. A twin that has a `fallback` runs on the CPU.
+pub fn describe_device(execution: &Execution, fallback: Option<&str>) -> String {
+    fallback.map_or(execution.to_string(), |_| Execution::OpByOp(device::cpu()).to_string())
+}
+
 impl Experiment {
+    pub fn device(&self, fallback: Option<&str>) -> String {
+        describe_device(&self.execution, fallback)
+    }
+
     pub fn name(&self) -> String {
         Path::new(self.document.sources().0)
             .file_name()

@@ -1,7 +1,7 @@
 //! The `[grid]` section, joined with the axes that a data file brings.
 
-use rheplicant::{Array, Axis, Dimension, Grid, Label, State, Switch, linspace};
-use rheplicant_radio::{ANTENNA, Observation};
+use rheplicant::{Dimension, Grid, Label, State, Switch, linspace};
+use rheplicant_radio::Observation;
 
 use super::document::{Item, Value};
 use super::values::LOWEST_BARE_FREQUENCY;
@@ -12,23 +12,7 @@ use crate::failure::{Failure, Result};
 const MAX_AXIS: usize = 1 << 26;
 
 pub fn state(document: &Item, recording: Option<&Recording>) -> Result<State> {
-    let (mut state, place) = (switched(document, recording)?, document.nearest(&["grid"]));
-    let recorded = recording.and_then(|recording| recording.thermistors.get(ANTENNA));
-    let temperature = match (recorded, place.get("temperature")) {
-        (Some(kelvin), _) => Some(Array::column(&kelvin[..])),
-        (None, Some(item)) => {
-            let field = item.field(state.grid(), Some(Dimension::Temperature), Axis::Time)?;
-            let kelvin = item.blame(field.to_array())?;
-            if kelvin.shape()[1] > 1 || kelvin.values().iter().any(|&value| value <= 0.0) {
-                return Err(item.expected("a temperature above 0 K that varies only in time"));
-            }
-            Some(kelvin)
-        }
-        (None, None) => None,
-    };
-    if let Some(kelvin) = temperature {
-        state = place.blame(state.with_env("temperature", kelvin))?;
-    }
+    let state = switched(document, recording)?;
     Ok(match recording.and_then(|recording| recording.epoch) {
         Some(epoch) => state.with_meta(Observation::EPOCH, Label::Number(epoch)),
         None => state,

@@ -1,6 +1,6 @@
 //! The `[latents]` section.
 
-use rheplicant::{AnyOperator, Axis, Dimension, Expr, Grid, Shape, var};
+use rheplicant::{AnyOperator, Axis, Dimension, Expr, Field, Grid, Shape, var};
 use rheplicant_infer::{Latent, ModelBuilder, Prior};
 
 use super::document::{Item, Value};
@@ -61,33 +61,6 @@ pub fn declare(
     Ok(builder)
 }
 
-/// `jeffreys` under `[fit]`: a list of latents, or a table that holds one.
-pub fn jeffreys(builder: ModelBuilder, fit: Option<&Item>) -> Result<ModelBuilder> {
-    let Some(item) = fit.and_then(|fit| fit.get("jeffreys")) else { return Ok(builder) };
-    let Value::Table(_) = item.value else { return Ok(builder.jeffreys(item.texts()?, false)) };
-    let allowed = item
-        .keys(&["latents", "allow_inferred_noise"])?
-        .optional("allow_inferred_noise", Item::boolean)?;
-    Ok(builder.jeffreys(item.require("latents")?.texts()?, allowed == Some(true)))
-}
-
-/// `factors` under `[fit]`: a table of formulas to add to the log density, and of measurements.
-pub fn factors(builder: ModelBuilder, fit: Option<&Item>) -> Result<ModelBuilder> {
-    let Some(table) = fit.and_then(|fit| fit.get("factors")) else { return Ok(builder) };
-    let add = |builder: ModelBuilder, (name, item): (&String, &Item)| {
-        let Value::Table(_) = item.value else { return Ok(builder.factor(name, item.formula()?)) };
-        let distribution = item.keys(&["values", "distribution"])?.require("distribution")?;
-        let values = item
-            .require("values")?
-            .each()
-            .iter()
-            .map(|value| value.quantity(value.formula()?.dimension()));
-        let values = values.collect::<Result<Vec<_>>>()?;
-        Ok(builder.measure(name, values, distribution.blame(distribution.text()?.parse())?))
-    };
-    table.entries()?.iter().try_fold(builder, add)
-}
-
 /// `unit` is that of the parameter that the latent goes straight into, if there is one.
 pub(super) fn latent(
     item: &Item,
@@ -113,10 +86,7 @@ pub(super) fn latent(
     });
     let mut latent = whole.or(prior.transpose()?.map(Latent::new)).unwrap_or_default();
     if let Some(init) = item.get("init") {
-        let written = init.each().first().and_then(|first| first.formula().ok()?.dimension());
-        let axis = if shape.is_some_and(|shape| shape[0] > 1) { Axis::Time } else { Axis::Freq };
-        latent =
-            latent.init(init.blame(init.values(grid, unit.unwrap_or(written), axis)?.to_array())?);
+        latent = latent.init(init.blame(values(init, shape, unit, grid)?.to_array())?);
     }
     if let Some(shape) = shape {
         latent = latent.shape(shape);
@@ -136,13 +106,23 @@ fn gaussian(
 ) -> Result<Prior> {
     let (mean, covariance) =
         (table.keys(&["mean", "covariance"])?.require("mean")?, table.require("covariance")?);
-    let axis = if shape.is_some_and(|shape| shape[0] > 1) { Axis::Time } else { Axis::Freq };
-    let written = mean.each().first().and_then(|first| first.formula().ok()?.dimension());
     let mean = match mean.formula() {
         Ok(formula) if !formula.names().is_empty() => formula,
-        _ => mean.values(grid, unit.unwrap_or(written), axis)?.into(),
+        _ => values(mean, shape, unit, grid)?.into(),
     };
     covariance.blame(Prior::multivariate_normal(mean, &covariance.matrix()?))
+}
+
+/// Values for a latent's elements. With no parameter to give their unit, any will do.
+fn values(
+    item: &Item,
+    shape: Option<Shape>,
+    unit: Option<Option<Dimension>>,
+    grid: &Grid,
+) -> Result<Field> {
+    let written = item.each().first().and_then(|first| first.formula().ok()?.dimension());
+    let axis = if shape.is_some_and(|shape| shape[0] > 1) { Axis::Time } else { Axis::Freq };
+    item.values(grid, unit.unwrap_or(written), axis)
 }
 
 pub fn shape(size: &Item, grid: &Grid) -> Result<Shape> {

@@ -14,8 +14,9 @@ pub fn check(document: &Item, recording: &Recording) -> Result<()> {
     let side = ["flags", "weights"].into_iter().filter_map(|key| document.get("data")?.get(key));
     // A table of flags goes by time and frequency.
     let side = side.filter(|item| item.entries().is_err());
-    let sections =
-        ["environment", "twin", "latents", "fit"].into_iter().filter_map(|key| document.get(key));
+    let sections = ["environment", "site", "twin", "latents", "fit"].map(|key| document.get(key));
+    let temperature = document.get("grid").and_then(|grid| grid.get("temperature"));
+    let sections = sections.into_iter().flatten().chain(temperature);
     let mut found = side.chain(sections.filter_map(|section| by_position(section, &lengths)));
     match found.next() {
         Some(item) => Err(item.error(format!(

@@ -1,7 +1,5 @@
 //! Receiver calibration from an experiment file: on a simulated night, and on EDGES's measurements.
 
-use std::path::PathBuf;
-
 use rheplicant::{Key, linspace};
 use rheplicant_calibrate::{Line, SPECTRA, Standard, Sweep};
 use rheplicant_radio::{Complex64, Touchstone};
@@ -210,8 +208,7 @@ fn bad_measurements_are_refused_by_place() {
 }
 
 fn public(name: &str) -> String {
-    let folder = PathBuf::from(std::env::var_os("RHEPLICANT_DATA").expect("set RHEPLICANT_DATA"));
-    folder.join("calibration").join(name).canonicalize().unwrap().display().to_string()
+    public_path(&format!("calibration/{name}")).display().to_string()
 }
 
 fn public_columns(name: &str) -> Vec<Vec<f64>> {

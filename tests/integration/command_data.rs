@@ -1,7 +1,6 @@
 //! Data files, as people save them.
 
 use npyz::WriterBuilder;
-use serde_json::Value;
 
 use crate::support::*;
 
@@ -87,10 +86,6 @@ fn save<T: npyz::AutoSerialize>(
         .begin_nd()
         .unwrap();
     writer.extend(values).and_then(|()| writer.finish()).unwrap();
-}
-
-fn means(summary: &Value) -> Vec<f64> {
-    entries(&summary["latents"]).flat_map(|(_, latent)| numbers(&latent["mean"])).collect()
 }
 
 #[test]

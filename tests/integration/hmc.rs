@@ -55,7 +55,7 @@ fn mean_steps(posterior: &Posterior) -> f64 {
 fn a_batch_of_densities_equals_one_point_at_a_time() {
     for (seed, execution) in (0..).zip(executions()) {
         let (model, mut stream) = (arrow(3 + seed, execution).0, Key::new(seed as u64).stream());
-        let (target, mut batched) = (model.target(), model.batch_density().unwrap());
+        let (target, mut batched) = (&model, model.batch_density().unwrap());
         let points = Array::from_fn([7, target.dim()], |_, _| stream.normal());
         let [values, gradients] =
             batched.evaluate(&points.clone().into()).unwrap().map(|batch| batch.read().unwrap());

@@ -59,11 +59,13 @@ fn every_script_in_the_manual_runs() {
     );
     assert!(!blocks("python").is_empty());
     for script in blocks("python") {
-        let mut python = std::process::Command::new(
-            std::env::var_os("RHEPLICANT_PYTHON").expect("set RHEPLICANT_PYTHON"),
-        );
         assert!(
-            python.args(["-c", &script]).current_dir(sandbox.0.path()).status().unwrap().success(),
+            python()
+                .args(["-c", &script])
+                .current_dir(sandbox.0.path())
+                .status()
+                .unwrap()
+                .success(),
             "{script}"
         );
     }

@@ -253,7 +253,7 @@ fn every_prior_has_its_own_moments_and_density() {
         matches_moments(text, &model.sample(nuts, Key::new(3)).unwrap().summary(), &[mean], &[sd]);
 
         // The two densities differ by the Jacobian of the map between their coordinates.
-        let (target, u) = (model.target(), model.to_standard(&at("level", 1.0)).unwrap()[0]);
+        let (target, u) = (&model, model.to_standard(&at("level", 1.0)).unwrap()[0]);
         let value = |u: f64| model.to_physical(&[u]).unwrap()[0].at(0, 0);
         let slope = (value(u + 1e-6) - value(u - 1e-6)) / 2e-6;
         close(

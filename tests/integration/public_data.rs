@@ -1,19 +1,10 @@
 //! Tests that need what the repository does not hold: public data in `$RHEPLICANT_DATA`, or a Python
 //! with ArviZ in `$RHEPLICANT_PYTHON`.
 
-use std::path::PathBuf;
-use std::process::Command;
-
 use crate::support::*;
 
 pub fn edges_file() -> String {
-    let folder = PathBuf::from(std::env::var_os("RHEPLICANT_DATA").expect("set RHEPLICANT_DATA"));
-    folder
-        .join("spectra/edges2018_figure1_plotdata.csv")
-        .canonicalize()
-        .unwrap()
-        .display()
-        .to_string()
+    public_path("spectra/edges2018_figure1_plotdata.csv").display().to_string()
 }
 
 #[test]
@@ -120,10 +111,8 @@ fn arviz_reads_the_posterior_and_agrees_with_the_summary() {
         ],
     ] {
         assert_ne!(sandbox.call(&[&["run", "--out", "fit", "--force"], args].concat()).status, 2);
-        let mut python =
-            Command::new(std::env::var_os("RHEPLICANT_PYTHON").expect("set RHEPLICANT_PYTHON"));
         assert!(
-            python
+            python()
                 .arg(root().join("tests/compare_with_arviz.py"))
                 .arg(sandbox.path("fit"))
                 .status()

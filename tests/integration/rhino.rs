@@ -1,12 +1,11 @@
 //! RHINO recordings: simulated, written by hand, and real.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use indexmap::IndexMap;
 use rheplicant::{Array, Operator};
 use rheplicant_radio::{Foreground, RhinoFile, RhinoOptions, assemble};
 use rust_hdf5::{H5File, VarLenUnicode};
-use serde_json::Value;
 
 use crate::support::*;
 
@@ -210,10 +209,6 @@ fn an_experiment_takes_a_reflection_from_a_rhino_file() {
     close("means", &measured, &stated, 1e-9);
 }
 
-fn means(summary: &Value) -> Vec<f64> {
-    entries(&summary["latents"]).flat_map(|(_, latent)| numbers(&latent["mean"])).collect()
-}
-
 fn simulated() -> Sandbox {
     let sandbox = Sandbox::new();
     let settings = ["--set", "grid.time.from=100", "--set", "grid.temperature=280+t/100"];
@@ -254,16 +249,16 @@ fn h5py_opens_a_simulated_recording() {
         assert np.allclose(f['sdr/sdr_freqs'][:] * 1e6, np.load('npy/freq.npy'), rtol=1e-15)\n\
         assert list(f['switches/switch_states'].asstr()[:]) == list(np.load('npy/switch.npy'))\n\
         assert abs(f['temperatures/temperatures'][0, 0] - 7.85) < 1e-9";
-    let (sandbox, python) = (simulated(), std::env::var_os("RHEPLICANT_PYTHON").expect("set it"));
-    let mut python = std::process::Command::new(python);
-    assert!(python.args(["-c", script]).current_dir(sandbox.0.path()).status().unwrap().success());
+    let sandbox = simulated();
+    assert!(
+        python().args(["-c", script]).current_dir(sandbox.0.path()).status().unwrap().success()
+    );
 }
 
 #[test]
 #[ignore = "needs the public data in $RHEPLICANT_DATA"]
 fn public_rhino_bench_recording_is_read() {
-    let data = PathBuf::from(std::env::var_os("RHEPLICANT_DATA").expect("set RHEPLICANT_DATA"));
-    let file = RhinoFile::open(data.join("rhino/2025_02_25_121451.hdf5"), None).unwrap();
+    let file = RhinoFile::open(public_path("rhino/2025_02_25_121451.hdf5"), None).unwrap();
     let labels = ["rec_antenna", "rec_load_term", "rec_noise_diode"];
     let thermistors = Some(labels.iter().map(|&label| (label.into(), 0)).collect());
     let night = file.observation(&RhinoOptions { thermistors, ..RhinoOptions::default() }).unwrap();

@@ -1,7 +1,6 @@
 //! A shelf of problems with known answers, and the one harness that holds any engine to them.
 
 use std::f64::consts::{PI, TAU};
-use std::path::PathBuf;
 
 use rheplicant::{Array, Key, var};
 use rheplicant_infer::*;
@@ -274,8 +273,7 @@ fn garch(data: &Value) -> CustomBuilder<'static> {
 /// Four posteriors of stan-dev/posteriordb, from `$RHEPLICANT_DATA`: eight schools, a Gaussian process,
 /// Kilpisjarvi and GARCH.
 pub fn posteriordb() -> [Known; 4] {
-    let folder = PathBuf::from(std::env::var_os("RHEPLICANT_DATA").expect("set RHEPLICANT_DATA"));
-    let file = read_json(&folder.join("posteriordb.json"));
+    let file = read_json(&public_path("posteriordb.json"));
     let known = |name: &str, declare: fn(&Value) -> CustomBuilder<'static>| {
         let case = &file["posteriors"][name];
         let moments =

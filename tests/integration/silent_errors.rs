@@ -82,6 +82,24 @@ fn values_that_go_by_position_are_refused_beside_a_table_out_of_order() {
 }
 
 #[test]
+fn the_site_and_the_ambient_temperature_are_refused_beside_samples_out_of_order() {
+    let sandbox = flat();
+    sandbox.write("back.csv", "time [s],freq [MHz],value\n4,70,1\n2,70,1\n0,70,1\n");
+    let start = ["run", "flat.toml", "--data", "back.csv", "--set", "grid={}"];
+    for setting in ["grid.temperature=[280,290,300]", "site={lst_hours=[1,2,3]}"] {
+        sandbox.refuses(&with(&start, &[setting]), &["by position", "back.csv"]);
+    }
+}
+
+#[test]
+fn an_ambient_temperature_in_celsius_or_given_twice_is_refused() {
+    let (sandbox, start) = (flat(), ["run", "flat.toml"]);
+    sandbox.refuses(&with(&start, &["grid.temperature=20"]), &["grid.temperature", "Celsius"]);
+    let twice = ["grid.temperature=290", "environment.temperature=300"];
+    sandbox.refuses(&with(&start, &twice), &["grid.temperature", "[environment]"]);
+}
+
+#[test]
 fn a_gap_is_refused_by_what_counts_steps() {
     let sandbox = flat();
     sandbox.write("gap.csv", "time [s],freq [MHz],value\n0,70,1\n2,70,1\n6,70,1\n8,70,1\n");

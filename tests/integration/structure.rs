@@ -233,6 +233,10 @@ fn a_wholly_flagged_channel_is_prior_only_and_a_degeneracy_is_refused() {
         );
     }
     refused(both.fisher(&Values::new()).unwrap().covariance(), &["rank 4 of 5"]);
+    let singular = both.fisher(&Values::new()).unwrap();
+    let (plain, lifted) = (singular.matrix(), singular.with_jitter(3.0).unwrap());
+    let want = Array::from_fn(plain.shape(), |i, j| plain.at(i, j) + 3.0 * f64::from(i == j));
+    close("jitter", lifted.matrix().values(), want.values(), 1e-10);
     assert!(both.fisher(&Values::new()).unwrap().with_priors().unwrap().covariance().is_ok());
 
     // A depth that starts at zero hides the centre there, but nowhere else.

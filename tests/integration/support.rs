@@ -19,6 +19,17 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
+/// A file or folder of the public data.
+pub fn public_path(name: &str) -> PathBuf {
+    let folder = PathBuf::from(std::env::var_os("RHEPLICANT_DATA").expect("set RHEPLICANT_DATA"));
+    folder.join(name).canonicalize().unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+/// A Python that has the packages which read our results.
+pub fn python() -> Command {
+    Command::new(std::env::var_os("RHEPLICANT_PYTHON").expect("set RHEPLICANT_PYTHON"))
+}
+
 pub fn reference(name: &str) -> Value {
     let folder = std::env::var_os("RHEPLICANT_REFERENCE")
         .map_or(root().join("tests/reference"), PathBuf::from);
@@ -111,6 +122,11 @@ pub fn refused<T>(result: Result<T, impl Display>, parts: &[&str]) {
     let Err(error) = result else { panic!("no error, but expected one with {parts:?}") };
     let message = error.to_string();
     assert!(parts.iter().all(|part| message.contains(part)), "`{message}` lacks one of {parts:?}");
+}
+
+/// Every mean in a `summary.json`.
+pub fn means(summary: &Value) -> Vec<f64> {
+    entries(&summary["latents"]).flat_map(|(_, latent)| numbers(&latent["mean"])).collect()
 }
 
 pub fn elements(summary: &Summary) -> Vec<Statistics> {

@@ -1,7 +1,5 @@
 //! Reflection files: each fault that readers of them tend to have.
 
-use std::path::PathBuf;
-
 use rheplicant_radio::{Complex64, Touchstone};
 
 use crate::support::*;
@@ -232,8 +230,7 @@ fn an_experiment_takes_a_reflection_from_a_file_at_50_ohms() {
 #[test]
 #[ignore = "needs the public data in $RHEPLICANT_DATA"]
 fn public_touchstone_files_give_the_expected_values() {
-    let data = PathBuf::from(std::env::var_os("RHEPLICANT_DATA").expect("set RHEPLICANT_DATA"));
-    let (folder, sandbox) = (data.join("touchstone"), Sandbox::new());
+    let (folder, sandbox) = (public_path("touchstone"), Sandbox::new());
     let expected = read_json(&folder.join("expected.json"));
     assert_eq!(entries(&expected["files"]).count() + 1, folder.read_dir().unwrap().count());
     for (name, want) in entries(&expected["files"]) {
@@ -268,7 +265,7 @@ fn public_touchstone_files_give_the_expected_values() {
             assert_eq!(outcome.stdout.contains("sorted"), want["frequencies_increasing"] == false);
         }
     }
-    let raw = data.join("calibration/edges3_2022/raw_vna").read_dir().unwrap().flatten();
+    let raw = public_path("calibration/edges3_2022/raw_vna").read_dir().unwrap().flatten();
     let points: Vec<_> =
         raw.map(|file| Touchstone::read(file.path()).unwrap().freq().len()).collect();
     assert!(points.len() > 1 && points.iter().all(|&count| count == points[0]));

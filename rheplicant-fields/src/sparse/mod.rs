@@ -5,6 +5,7 @@ mod gaussian;
 
 pub(crate) use cholesky::{Cholesky, Pattern};
 pub(crate) use gaussian::{Gaussian, Null};
+pub(crate) use rheplicant::slices::dot;
 
 use rheplicant::{Array, Field, Shape, math};
 
@@ -168,8 +169,4 @@ impl Sparse {
         }
         Self::collect(shape, entries)
     }
-}
-
-pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }

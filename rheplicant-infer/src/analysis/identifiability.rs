@@ -3,6 +3,7 @@
 use std::fmt;
 
 use indexmap::IndexMap;
+use rheplicant::slices::dot;
 use rheplicant::{Array, Field, Key};
 use rheplicant_compile::Port;
 
@@ -107,7 +108,7 @@ impl Identifiability {
                 .zip(&self.column_norms)
                 .filter(|(_, norm)| **norm > 0.0)
                 .for_each(|(value, norm)| *value /= norm);
-            let length = crate::target::dot(&vector, &vector).sqrt();
+            let length = dot(&vector, &vector).sqrt();
             by_name(&self.sites, &vector.iter().map(|value| value / length).collect::<Vec<_>>())
         })
     }
@@ -242,16 +243,16 @@ impl Model {
         }
         let (mut jacobian, mut stream, mut best) =
             (self.seen_jacobian(&block)?, Key::new(0).stream(), None::<Identifiability>);
-        let (target, size) = (self.target(), dimension(&jacobian.sites));
+        let size = dimension(&jacobian.sites);
         let work = self.data().values().len() * size.min(32) + size.min(400).pow(3);
         for attempt in 0..3 + (SEARCH_WORK / work).clamp(1, 200) {
             let point = match attempt {
-                0 | 1 => target
+                0 | 1 => self
                     .start()
                     .iter()
                     .map(|u| u + [0.2, 1e-3][attempt] * stream.normal())
                     .collect(),
-                _ => target.draw_prior(&mut stream),
+                _ => self.draw_prior(&mut stream),
             };
             let mut values = self.physical_flat(&point)?;
             if attempt == 2 {

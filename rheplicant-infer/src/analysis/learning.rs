@@ -76,9 +76,8 @@ impl Model {
         let most = (1 << 28) / (cells + dim);
         let expected = format!("between 1 and {most} at a time for this model");
         require((1..=most).contains(&count), "the number of simulations", count, &expected)?;
-        let target = self.target();
         let mut streams: Vec<_> = draws.map(|draw| key.child(draw as u64).stream()).collect();
-        let standard = streams.iter_mut().flat_map(|stream| target.draw_prior(stream)).collect();
+        let standard = streams.iter_mut().flat_map(|stream| self.draw_prior(stream)).collect();
         let standard = Array::new([count, dim], standard)?;
         let values = self.to_physical_rows(&standard)?;
         let inputs = self.by_site(&values);
@@ -101,7 +100,7 @@ impl Model {
             }
         });
         if let Some(draw) = data.iter().position(|value| !value.is_finite()).map(|at| at / cells) {
-            let cause = target.explain(standard.row_values(draw)).unwrap_or_default();
+            let cause = self.explain(standard.row_values(draw)).unwrap_or_default();
             let found = format!("not finite at a draw from the priors ({cause})");
             require(false, "the simulation", found, "finite; narrow the priors")?;
         }
@@ -138,8 +137,7 @@ impl Model {
             let error = rheplicant::Error::setting("a draw", values[at], "finite");
             return Err(Error::Latent { latent: label(self.sites(), at % dim), error });
         }
-        let target = self.target();
-        let mut evaluator = target.evaluator()?;
+        let mut evaluator = self.evaluator()?;
         let density = |row| Ok(Point::new(&mut *evaluator, standard.row_values(row).into())?.value);
         let log_p = (0..count).map(density).collect::<Result<Vec<_>>>()?;
         let ratios = || log_p.iter().zip(log_q).map(|(p, q)| p - q);
@@ -148,9 +146,8 @@ impl Model {
         let efficiency = (total(1.0).powi(2) / total(2.0) / count as f64).max(0.0);
 
         let mut posterior = Posterior::independent(engine, self.sites(), 1, values);
-        let best = (0..count).max_by(|&a, &b| log_p[a].total_cmp(&log_p[b]));
-        posterior.best = posterior.draw(best.unwrap_or(0)).to_vec();
-        posterior.statistics.extend([("lp", log_p), ("log_q", log_q.to_vec())]);
+        posterior.record_density(log_p);
+        posterior.statistics.insert("log_q", log_q.to_vec());
         match efficiency < MIN_EFFICIENCY {
             true => posterior.problems.push(Problem::Inefficient { efficiency }),
             false => posterior.notes.push(format!(

@@ -76,7 +76,7 @@ impl Predictive<'_> {
                         as usize,
                 )
                 .to_vec(),
-            None => model.physical_flat(&model.target().draw_prior(&mut stream))?,
+            None => model.physical_flat(&model.draw_prior(&mut stream))?,
         };
         let prediction = self.runner.evaluate(&[&values])?.swap_remove(0);
         if !self.noisy {

@@ -2,10 +2,11 @@
 
 use faer::linalg::solvers::Solve;
 use faer::{Col, Mat, Side};
+use rheplicant::slices::{add_scaled, dot};
 
 use crate::latent::{by_name, label};
 use crate::optimise::{MAX_HESSIAN, white_hessian};
-use crate::target::{Point, add_scaled, dot};
+use crate::target::Point;
 use crate::{Error, Evaluator, Factor, Identifiability, Map, Model, Result, Site, Target, Values};
 
 /// The pull of the priors on the posterior's peak. Shifts are in posterior standard deviations.
@@ -83,8 +84,8 @@ impl Model {
     /// How far the priors, which must all be normal and fixed, move the posterior's peak. It is
     /// deterministic, and takes up to 500 unknowns.
     pub fn prior_sensitivity(&self) -> Result<Sensitivity> {
-        let (target, all) = (self.target(), self.all());
-        let (dim, init) = (target.dim(), self.joint.space.flatten(&Values::new())?);
+        let all = self.all();
+        let (dim, init) = (self.dim(), self.joint.space.flatten(&Values::new())?);
         let widths = |&index: &usize| {
             self.joint
                 .space
@@ -96,8 +97,8 @@ impl Model {
         if dim > MAX_HESSIAN {
             return Err(too_large());
         }
-        let (map, mut evaluator) = (Map::default(), target.evaluator()?);
-        let peak = map.optimise(&target, &rheplicant::Key::new(0).into())?.swap_remove(0);
+        let (map, mut evaluator) = (Map::default(), self.evaluator()?);
+        let peak = map.optimise(self, &rheplicant::Key::new(0).into())?.swap_remove(0);
         let factor = peak.factor.ok_or_else(too_large)?;
         let names: Vec<_> = self.sites().iter().map(|site| &*site.name).collect();
         let report =

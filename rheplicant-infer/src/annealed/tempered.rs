@@ -1,11 +1,12 @@
 //! A model's posterior with its likelihood tempered, and any score prior blurred.
 
+use rheplicant::slices::{add_scaled, dot, largest};
 use rheplicant::{Field, Key};
 use rheplicant_compile::Port;
 
 use crate::linear::Jacobian;
 use crate::nuts::{Frame, Origin};
-use crate::target::{Point, add_scaled, dot, largest, no_start, value_and_gradient};
+use crate::target::{Point, no_start, value_and_gradient};
 use crate::{
     Descent, Driver, Evaluator, Factor, Function, Map, Model, Optimum, Result, Runner, Target,
 };

@@ -86,8 +86,7 @@ impl Auto {
         let linear = model.conjugate_group()?;
         let others: Vec<_> =
             model.all().into_iter().filter(|index| !linear.contains(index)).collect();
-        let (linear_names, other_names, target) =
-            (model.names(&linear), model.names(&others), model.target());
+        let (linear_names, other_names) = (model.names(&linear), model.names(&others));
         let (choice, engine, reason) = if others.is_empty() {
             (Choice::Exact, "exact", "every latent is linear and has a normal prior".into())
         } else if linear.is_empty() {
@@ -106,7 +105,7 @@ impl Auto {
                  {other_names}"
             );
             (Choice::Collapsed(Box::new(marginal)), "collapsed_nuts", reason)
-        } else if factorises(&target)? {
+        } else if factorises(model)? {
             (
                 Choice::Nuts,
                 "nuts",
@@ -167,8 +166,7 @@ impl Engine for Auto {
         };
         let (choice, Route { mut reason, .. }) = self.choose(model)?;
         let (nuts, cg) = (self.nuts.clone(), self.cg.clone());
-        let plain =
-            || self.nuts.sample_with_retries(&model.target(), self.retries, driver)?.assess(model);
+        let plain = || self.nuts.sample_with_retries(model, self.retries, driver)?.assess(model);
         let result = match choice {
             Choice::Exact => {
                 Exact { chains: nuts.chains, draws: nuts.draws, cg }.fit(model, driver)

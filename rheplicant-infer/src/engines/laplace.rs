@@ -3,6 +3,7 @@
 use std::f64::consts::TAU;
 
 use faer::{ColRef, Mat, Side};
+use rheplicant::slices::{add_scaled, dot};
 
 use crate::diagnostics::{MAX_PARETO_K, pareto_k};
 use crate::error::quoted;
@@ -10,7 +11,7 @@ use crate::latent::label;
 use crate::nuts::peaks;
 use crate::optimise::{MAX_HESSIAN, Tally, measure, white_hessian};
 use crate::posterior::check_size;
-use crate::target::{add_scaled, dot, physical_slopes};
+use crate::target::physical_slopes;
 use crate::{
     Driver, Engine, Error, Evaluator, Factor, Map, Optimum, Posterior, Problem, Result, Target,
 };

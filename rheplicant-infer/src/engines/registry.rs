@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 
 use crate::error::require;
 use crate::{
-    Auto, Collapsed, Driver, Engine, Ensemble, Exact, Hmc, Importance, Laplace, Map, Metropolis,
-    Moves, Nested, Nuts, Posterior, Result, Target, Vi,
+    Annealed, Auto, Collapsed, Driver, Engine, Ensemble, Exact, Hmc, Importance, Langevin, Laplace,
+    Map, Metropolis, Moves, Nested, Nuts, Posterior, Result, Target, Vi,
 };
 
 /// Engines by name, so that a program's own configuration can choose one. The default holds each
@@ -25,6 +25,8 @@ impl Default for Registry {
             .for_each(|moves| registry.insert(moves.name(), Metropolis::new(moves)));
         registry.insert("importance", Importance::default());
         registry.insert("nested", Nested::default());
+        registry.insert("annealed_hmc", Annealed::default());
+        registry.insert("langevin", Langevin::default());
         registry.insert("laplace", Laplace::default());
         registry.insert("vi", Vi::default());
         registry.insert("ensemble", Ensemble::default());

@@ -1,10 +1,10 @@
 //! How long the trajectories are.
 
 use rheplicant::Array;
+use rheplicant::slices::{add_scaled, dot};
 
 use crate::error::require;
 use crate::nuts::InverseMass;
-use crate::target::{add_scaled, dot};
 use crate::{Adam, Result};
 
 /// The most steps in a trajectory of the mean length.

@@ -4,10 +4,11 @@ mod student;
 
 pub(crate) use student::Student;
 
+use rheplicant::slices::{highest, log_sum_exp};
 use rheplicant::{Array, Key};
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostics::{MAX_PARETO_K, highest, log_sum_exp, moments, pareto_smooth};
+use crate::diagnostics::{MAX_PARETO_K, moments, pareto_smooth};
 use crate::error::require;
 use crate::nuts::Origin;
 use crate::posterior::check_size;

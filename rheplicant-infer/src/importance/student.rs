@@ -3,11 +3,11 @@
 use std::f64::consts::PI;
 
 use rheplicant::Stream;
+use rheplicant::slices::{dot, log_sum_exp, pick};
 
 use crate::Factor;
 use crate::nuts::Origin;
 use crate::prior::ln_gamma;
-use crate::target::dot;
 
 /// The degrees of freedom, and how many times the peak's covariance the scale matrix is.
 const DF: f64 = 5.0;
@@ -32,7 +32,7 @@ impl<'a> Student<'a> {
     }
 
     pub fn draw(&self, stream: &mut Stream) -> Vec<f64> {
-        let [part] = crate::target::pick(stream, self.origins.len());
+        let [part] = pick(stream, self.origins.len());
         let origin = &self.origins[part];
         let (mut white, mut others) = (origin.centre.clone(), [0.0; DF as usize]);
         stream.fill_normal(&mut white);
@@ -51,6 +51,6 @@ impl<'a> Student<'a> {
                 - 0.5 * (DF + point.len() as f64) * (dot(&white, &white) / (DF * WIDENING)).ln_1p()
         };
         let parts: Vec<_> = self.origins.iter().zip(&self.heights).map(part).collect();
-        crate::diagnostics::log_sum_exp(&parts)
+        log_sum_exp(&parts)
     }
 }

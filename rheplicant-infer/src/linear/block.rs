@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use faer::Mat;
+use rheplicant::slices::dot;
 use rheplicant::{Array, Field};
 use rheplicant_compile::Linearity;
 
@@ -13,7 +14,6 @@ use super::jacobian::{Triangles, set_point};
 use super::system::System;
 use crate::latent::by_name;
 use crate::model::Lazy;
-use crate::target::dot;
 use crate::{Driver, Error, Function, Model, Result, Runner, Site, Values};
 
 /// A clamp that moves no residual by this many standard deviations has not been reached.

@@ -3,13 +3,13 @@
 //! No eigenvalue of the system is below 1, so the norm of the residual bounds the error in posterior
 //! standard deviations.
 
+use rheplicant::slices::{add_scaled, dot, largest};
 use rheplicant::{Array, Batch, Key};
 
 use super::Factor;
 use super::jacobian::set_point;
 use super::system::System;
 use crate::error::require;
-use crate::target::{add_scaled, dot, largest};
 use crate::{Error, Result, Runner};
 
 /// The most iterations between two looks at the progress of a batch.

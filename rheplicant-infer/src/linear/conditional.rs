@@ -1,11 +1,12 @@
 //! The working state for solving a linear block again and again, as the other latents move.
 
+use rheplicant::slices::{add_scaled, dot};
 use rheplicant::{Array, Key};
 use rheplicant_compile::Linearity;
 
 use super::cg::{Preconditioner, Solver};
 use super::{Cg, Jacobian, LinearBlock};
-use crate::target::{add_scaled, dot, no_start};
+use crate::target::no_start;
 use crate::{Error, Result, Runner};
 
 pub(crate) struct Conditional<'a> {

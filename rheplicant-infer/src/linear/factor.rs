@@ -7,8 +7,7 @@
 use std::sync::Arc;
 
 use faer::Mat;
-
-use crate::target::dot;
+use rheplicant::slices::dot;
 
 /// Which unknowns are local to a group, and which global.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]

@@ -1,10 +1,10 @@
 //! Generalised least squares, reweighted until a noise level that follows the prediction settles.
 
 use rheplicant::Array;
+use rheplicant::slices::dot;
 
 use crate::error::require;
 use crate::likelihood::Scale;
-use crate::target::dot;
 use crate::{Cg, Gaussian, LinearBlock, Model, Result, Values};
 
 /// The settings of iterative generalised least squares.

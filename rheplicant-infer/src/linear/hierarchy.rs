@@ -3,6 +3,7 @@
 //! `G` and `J` are those of [`Coloured`].
 
 use faer::{Mat, MatRef};
+use rheplicant::slices::add_scaled;
 use rheplicant::{Array, Field};
 use rheplicant_compile::{Linearity, Port};
 
@@ -10,7 +11,7 @@ use super::{Coloured, Factor};
 use crate::likelihood::Scale;
 use crate::model::{Fields, Space, before};
 use crate::rows::join;
-use crate::target::{add_scaled, value_and_gradient};
+use crate::target::value_and_gradient;
 use crate::{Function, Model, Result, Runner, Target};
 
 /// The most unknowns whose dense factor is made anew at every step.

@@ -6,13 +6,13 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use rheplicant::slices::largest;
 use rheplicant::{Array, Key};
 
 use super::Coloured;
 use super::factor::{Factor, Layout};
 use super::triangle::{self, Outcome};
 use crate::latent::dimension;
-use crate::target::largest;
 use crate::{Function, Model, Result, Runner, Site};
 
 /// The most values that the columns may hold together (1 GiB), and the most multiplications that

@@ -1,10 +1,10 @@
 //! The directions about which a factor holds no information, found one group at a time.
 
 use faer::{Col, Mat};
+use rheplicant::slices::{add_scaled, dot};
 
 use super::Factor;
 use crate::Result;
-use crate::target::dot;
 
 /// Up to this many unknowns, the singular values are those of the whole matrix.
 const DENSE: usize = 400;
@@ -104,7 +104,7 @@ impl Factor {
                 }
                 for earlier in found.iter().chain(&found) {
                     let overlap = dot(earlier, &direction);
-                    crate::target::add_scaled(&mut direction, -overlap, earlier);
+                    add_scaled(&mut direction, -overlap, earlier);
                 }
                 let length = dot(&direction, &direction).sqrt();
                 if found.len() < null.ncols() && length > 1e-6 {

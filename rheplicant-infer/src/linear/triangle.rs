@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use burn::tensor::{Device, Tensor};
 use rheplicant::Field;
+use rheplicant::slices::largest;
 
 use super::factor::{Factor, Layout};
-use crate::target::largest;
 use crate::{Function, Result, Site};
 
 /// The most columns. The program grows as their cube.

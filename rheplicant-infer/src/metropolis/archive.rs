@@ -1,10 +1,10 @@
 //! The past states that differential-evolution chains take their steps from (ter Braak & Vrugt 2008).
 
 use rheplicant::Stream;
+use rheplicant::slices::{dot, pick};
 use serde::{Deserialize, Serialize};
 
 use crate::nuts::Origin;
-use crate::target::{dot, pick};
 
 /// The archive gains each chain's state once in this many steps.
 pub(crate) const INTERVAL: usize = 10;

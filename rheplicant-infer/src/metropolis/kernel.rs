@@ -2,10 +2,10 @@
 
 use faer::{MatRef, Side};
 use rheplicant::Stream;
+use rheplicant::slices::{add_scaled, dot};
 use serde::{Deserialize, Serialize};
 
 use super::{Archive, Moves};
-use crate::target::{add_scaled, dot};
 use crate::{Evaluator, Factor, Result};
 
 /// The best acceptance rate of a random walk, and its step in standard deviations times the square

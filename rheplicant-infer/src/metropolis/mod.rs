@@ -11,7 +11,7 @@ use rheplicant::Array;
 use serde::{Deserialize, Serialize};
 
 use crate::error::require;
-use crate::nuts::Origin;
+use crate::nuts::{MAX_RETRIED_WORK, Origin};
 use crate::posterior::check_size;
 use crate::prior::Cholesky;
 use crate::target::physical_slopes;
@@ -22,8 +22,6 @@ use chains::{Record, Run};
 pub(crate) const MAX_UNKNOWNS: usize = 1000;
 /// The most values in an archive: 2 GiB.
 pub(crate) const MAX_ARCHIVE: usize = 1 << 28;
-/// A run of more steps than this, times the numbers that each works on, is not repeated unasked.
-const MAX_RETRIED_WORK: f64 = 2e9;
 
 /// How a [`Metropolis`] chain proposes its next point.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use rheplicant::slices::log_sum_exp;
 use rheplicant::{Array, Execution, Expr, Stream};
 
 use super::space::{Fields, Space};
-use crate::diagnostics::log_sum_exp;
 use crate::prior::{Family, Link, Spacing, each_element, gamma_coordinate, ln_gamma, open_uniform};
 use crate::{Function, Result, Site};
 

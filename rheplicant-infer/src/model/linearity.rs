@@ -1,10 +1,10 @@
 //! Whether the prediction is linear in a group of latents, the others being fixed.
 
+use rheplicant::slices::largest;
 use rheplicant::{Array, Key};
 use rheplicant_compile::Linearity;
 
 use super::Model;
-use crate::target::largest;
 use crate::{Error, Result, Values};
 
 /// Departures below this fraction are rounding.

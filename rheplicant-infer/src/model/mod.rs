@@ -2,6 +2,7 @@
 
 mod bare;
 mod batched;
+mod binding;
 mod builder;
 mod chart;
 mod conjugacy;
@@ -9,7 +10,7 @@ mod field_priors;
 mod jeffreys;
 mod joint;
 mod linearity;
-mod measured;
+mod measurements;
 mod operations;
 mod owned;
 mod parts;

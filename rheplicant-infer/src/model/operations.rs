@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use rheplicant::{Array, Expr, Field, device, var};
 use rheplicant_compile::Port;
 
-use super::space::{Binding, Source, fill};
+use super::binding::{Binding, Source};
+use super::space::fill;
 use super::{Model, ModelBuilder};
 use crate::error::require;
 use crate::latent::dimension;

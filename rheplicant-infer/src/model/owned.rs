@@ -3,7 +3,7 @@
 use rheplicant::{Expr, var};
 
 use super::ModelBuilder;
-use super::space::{Binding, Source};
+use super::binding::{Binding, Source};
 use crate::modules::declarations;
 use crate::{Error, Result};
 

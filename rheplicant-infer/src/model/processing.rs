@@ -3,7 +3,7 @@
 
 use rheplicant::{AnyOperator, Array, Assembly, Field, Operator, Processed, State};
 
-use super::space::Binding;
+use super::binding::Binding;
 use crate::likelihood::weights;
 use crate::noise::Level;
 use crate::{Error, NoiseModel, Result};

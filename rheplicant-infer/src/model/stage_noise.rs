@@ -2,12 +2,12 @@
 //! by hand through the stages that follow.
 
 use indexmap::IndexMap;
+use rheplicant::slices::largest;
 use rheplicant::{AnyOperator, Array, Assembly, Execution, Field, Key, NoiseLaw, Operator, State};
 use rheplicant_compile::{Linearity, Port};
 
-use super::space::Binding;
+use super::binding::Binding;
 use crate::noise::Level;
-use crate::target::largest;
 use crate::{Error, Function, Result};
 
 /// The twin without the stage on `node`, and the level of that stage's noise in the output.

@@ -35,9 +35,8 @@ impl Model {
         if self.scored().is_some() {
             return crate::annealed::Tempering::new(self)?.check_start().map(drop);
         }
-        let target = self.target();
-        let point = Point::new(&mut *target.evaluator()?, target.start())?;
-        if point.value.is_finite() { Ok(()) } else { Err(no_start(&target, &point.x)) }
+        let point = Point::new(&mut *self.evaluator()?, self.start())?;
+        if point.value.is_finite() { Ok(()) } else { Err(no_start(self, &point.x)) }
     }
 }
 

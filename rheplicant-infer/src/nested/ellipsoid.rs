@@ -4,10 +4,9 @@ use std::f64::consts::PI;
 
 use faer::{Mat, Side};
 use rheplicant::Stream;
+use rheplicant::slices::{add_scaled, dot};
 use serde::{Deserialize, Serialize};
 use statrs::function::gamma::ln_gamma;
-
-use crate::target::dot;
 
 /// Refits that leave out a third of the points, to see how far a new point may fall outside.
 const BOOTSTRAPS: usize = 8;
@@ -132,6 +131,6 @@ impl Ellipsoid {
 
 pub(super) fn mean(points: &[&[f64]]) -> Vec<f64> {
     let mut sum = vec![0.0; points[0].len()];
-    points.iter().for_each(|point| crate::target::add_scaled(&mut sum, 1.0, point));
+    points.iter().for_each(|point| add_scaled(&mut sum, 1.0, point));
     sum.into_iter().map(|sum| sum / points.len() as f64).collect()
 }

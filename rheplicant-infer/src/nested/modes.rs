@@ -3,6 +3,7 @@
 //! They are found among draws, not among the last live points, which have long left a mode that is
 //! wide and low.
 
+use rheplicant::slices::add_scaled;
 use serde::Serialize;
 
 use super::cluster::{Finder, clusters, groups};
@@ -67,11 +68,11 @@ pub(super) fn partition(
 pub(super) fn moments(rows: &[(Vec<f64>, f64)]) -> (Vec<f64>, Vec<Vec<f64>>) {
     let (dim, mass) = (rows[0].0.len(), rows.iter().map(|row| row.1).sum::<f64>());
     let (mut mean, mut covariance) = (vec![0.0; dim], vec![vec![0.0; dim]; dim]);
-    rows.iter().for_each(|(row, weight)| crate::target::add_scaled(&mut mean, weight / mass, row));
+    rows.iter().for_each(|(row, weight)| add_scaled(&mut mean, weight / mass, row));
     for (row, weight) in rows {
         let gap: Vec<_> = row.iter().zip(&mean).map(|(x, mean)| x - mean).collect();
         for (sums, own) in covariance.iter_mut().zip(&gap) {
-            crate::target::add_scaled(sums, own * weight / mass, &gap);
+            add_scaled(sums, own * weight / mass, &gap);
         }
     }
     (mean, covariance)

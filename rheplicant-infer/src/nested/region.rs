@@ -1,12 +1,12 @@
 //! A union of ellipsoids that holds the likelihood's contour (Feroz, Hobson & Bridges 2009).
 
+use rheplicant::slices::dot;
 use rheplicant::{Key, Stream};
 use serde::{Deserialize, Serialize};
 
 use super::cluster::groups;
 use super::ellipsoid::{Ellipsoid, mean};
 use super::torus::Torus;
-use crate::target::dot;
 
 /// A split must save this share of the volume, since two ellipsoids can leave a gap between them.
 const SAVING: f64 = 0.7;

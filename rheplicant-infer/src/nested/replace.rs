@@ -3,13 +3,13 @@
 
 use std::ops::Range;
 
+use rheplicant::slices::{add_scaled, dot};
 use rheplicant::{Key, Stream};
 use serde::{Deserialize, Serialize};
 
 use super::region::{Region, is_inside};
 use super::surface::Surface;
 use crate::Result;
-use crate::target::{add_scaled, dot};
 
 /// The length of a slice's first bracket, in standard deviations. It holds most of a chord, so no
 /// calls are spent on stepping out.

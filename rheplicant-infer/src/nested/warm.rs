@@ -4,11 +4,11 @@
 
 use std::f64::consts::SQRT_2;
 
+use rheplicant::slices::dot;
 use statrs::function::erf::{erfc, erfc_inv};
 
 use super::ellipsoid::Ellipsoid;
 use crate::Target;
-use crate::target::dot;
 
 /// The share of the sampling prior that is still the prior.
 const DEFENCE: f64 = 0.2;

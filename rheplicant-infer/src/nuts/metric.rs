@@ -5,9 +5,10 @@
 
 use faer::{Mat, MatRef, Side};
 use rheplicant::Stream;
+use rheplicant::slices::{add_scaled, dot};
 
 use super::square::{MAX_SIZE, Square};
-use crate::target::{Point, add_scaled, dot};
+use crate::target::Point;
 
 /// Added to both scatter matrices, so that a short window still gives a metric.
 const REGULARISER: f64 = 1e-5;

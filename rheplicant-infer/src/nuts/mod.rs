@@ -26,7 +26,7 @@ use crate::posterior::check_size;
 use crate::{Driver, Engine, Evaluator, Posterior, Problem, Result, Target};
 
 /// A run that worked on more numbers than this, a few seconds' worth, is not repeated unasked.
-const MAX_RETRIED_WORK: f64 = 2e9;
+pub(crate) const MAX_RETRIED_WORK: f64 = 2e9;
 
 /// A few unknowns that start whitened need little more than a step size.
 const FEW: usize = 16;

@@ -1,11 +1,12 @@
 //! Where chains begin, and the coordinates in which they move.
 
 use rheplicant::Stream;
+use rheplicant::slices::add_scaled;
 
 use super::square::Square;
 use crate::error::require;
 use crate::optimise::Tally;
-use crate::target::{Point, add_scaled, no_start};
+use crate::target::{Point, no_start};
 use crate::{Driver, Evaluator, Factor, Map, Optimum, Posterior, Problem, Result, Target};
 
 /// A peak with less than this fraction of the best one's mass gets no chain.

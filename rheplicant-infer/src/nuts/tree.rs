@@ -3,10 +3,11 @@
 use std::mem::swap;
 
 use rheplicant::Stream;
+use rheplicant::slices::{add_scaled, dot};
 
 use super::metric::InverseMass;
 use super::transition::{DIVERGENCE, Transition, ratio_acceptance};
-use crate::target::{Point, add_scaled, dot};
+use crate::target::Point;
 use crate::{Evaluator, Result};
 
 /// A greater drop in energy, which only a chain far from its posterior meets, counts as this one, so

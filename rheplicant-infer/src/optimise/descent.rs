@@ -1,7 +1,9 @@
 //! First-order steps.
 
+use rheplicant::slices::{dot, largest};
+
 use crate::error::require;
-use crate::target::{Point, dot, largest};
+use crate::target::Point;
 use crate::{Adam, Evaluator, Result};
 
 /// How a gradient becomes a step.

@@ -1,11 +1,12 @@
 //! Differential evolution (Storn & Price 1997), which needs no gradient.
 
+use rheplicant::slices::pick;
 use rheplicant::{Key, Stream};
 use serde::{Deserialize, Serialize};
 
 use super::Optimum;
 use crate::error::require;
-use crate::target::{log_densities, pick};
+use crate::target::log_densities;
 use crate::{Driver, Evaluator, Result, Target};
 
 /// The most values in a population: 256 MiB.

@@ -1,8 +1,9 @@
 //! The true curvature at a peak.
 
 use faer::Mat;
+use rheplicant::slices::add_scaled;
 
-use crate::target::{Point, add_scaled};
+use crate::target::Point;
 use crate::{Evaluator, Factor, Result};
 
 /// The most unknowns for a dense Hessian, which takes four gradients for each.

@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
+use rheplicant::slices::{add_scaled, dot, largest};
+
 use super::{GOAL, distance};
-use crate::target::{Point, add_scaled, dot, largest};
+use crate::target::Point;
 use crate::{Evaluator, Factor, Result};
 
 const MEMORY: usize = 10;

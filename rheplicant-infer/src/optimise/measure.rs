@@ -1,9 +1,9 @@
 //! The curvature at a peak by differences, for a target that has none of its own.
 
 use faer::{Mat, Side};
+use rheplicant::slices::add_scaled;
 
 use super::white_hessian;
-use crate::target::add_scaled;
 use crate::{Evaluator, Factor, Result};
 
 /// No direction is taken to be wider than about ten times its prior.

@@ -18,6 +18,7 @@ pub(crate) use measure::measure;
 
 use refine::MAX_MEASURED;
 use rheplicant::Key;
+use rheplicant::slices::{dot, largest};
 
 use crate::error::require;
 use crate::target::{Point, no_start};
@@ -101,9 +102,9 @@ impl Optimum {
     /// Whether `other` is more than a standard deviation from here.
     pub(crate) fn is_apart(&self, other: &Self) -> bool {
         let gap: Vec<_> = self.point.iter().zip(&other.point).map(|(a, b)| a - b).collect();
-        self.factor.as_ref().map_or(crate::target::largest(&gap) > 0.1, |factor| {
+        self.factor.as_ref().map_or(largest(&gap) > 0.1, |factor| {
             let white = factor.apply(&gap);
-            crate::target::dot(&white, &white) > 1.0
+            dot(&white, &white) > 1.0
         })
     }
 }
@@ -256,7 +257,7 @@ impl Tally {
 fn distance(point: &Point, factor: Option<&Factor>) -> f64 {
     let mut whitened = point.gradient.clone();
     factor.into_iter().for_each(|factor| factor.solve_transposed(&mut whitened));
-    crate::target::dot(&whitened, &whitened).sqrt()
+    dot(&whitened, &whitened).sqrt()
 }
 
 impl Engine for Map {

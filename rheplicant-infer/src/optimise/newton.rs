@@ -1,7 +1,9 @@
 //! Gauss-Newton steps with Levenberg-Marquardt damping, solved by QR.
 
+use rheplicant::slices::largest;
+
 use super::GOAL;
-use crate::target::{Point, largest};
+use crate::target::Point;
 use crate::{Evaluator, Factor, Result};
 
 /// Moves `point` uphill. Returns the curvature where it ends, unless that is no longer available.

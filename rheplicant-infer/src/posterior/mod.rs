@@ -8,6 +8,7 @@ mod weighted;
 
 use indexmap::IndexMap;
 use rheplicant::Array;
+use rheplicant::slices::highest;
 
 pub use summary::{Problem, Statistics, Summary};
 pub use table::Table;
@@ -158,7 +159,7 @@ impl Posterior {
 
     /// Takes in each draw's log density.
     pub(crate) fn record_density(&mut self, log_density: Vec<f64>) {
-        self.best = self.draw(crate::diagnostics::highest(&log_density)).to_vec();
+        self.best = self.draw(highest(&log_density)).to_vec();
         self.statistics.insert("lp", log_density);
     }
 

@@ -32,6 +32,11 @@ impl Table {
         })
     }
 
+    /// The header, and then the cells of each row.
+    pub fn cells(&self) -> Vec<Vec<String>> {
+        std::iter::once(&self.header).chain(self.rows.iter().map(|row| &row.1)).cloned().collect()
+    }
+
     fn new(sites: &[Site], header: &[&str], cells: impl Fn(&Site, usize) -> Vec<String>) -> Self {
         let mut rows = Vec::new();
         for site in sites {
@@ -55,16 +60,16 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = || std::iter::once(&self.header).chain(self.rows.iter().map(|row| &row.1));
+        let rows = self.cells();
         let width = |column: usize| {
-            rows()
+            rows.iter()
                 .filter_map(|row| row.get(column))
                 .map(|cell| cell.chars().count())
                 .max()
                 .unwrap_or(0)
         };
         let widths: Vec<_> = (0..self.header.len()).map(width).collect();
-        rows().try_for_each(|row| {
+        rows.iter().try_for_each(|row| {
             let numbers: String = row
                 .iter()
                 .zip(&widths)

@@ -1,5 +1,6 @@
 //! Posteriors that come as weighted points.
 
+use rheplicant::slices::shuffle;
 use rheplicant::{Array, Key};
 
 use super::{Posterior, check_draws};
@@ -57,9 +58,7 @@ impl Posterior {
         // Rounding can leave the total just short.
         let heaviest = log_weights.iter().position(|&log| log == most).unwrap_or(0);
         chosen.resize(draws, heaviest);
-        for last in (1..draws).rev() {
-            chosen.swap(last, (stream.uniform() * (last + 1) as f64) as usize);
-        }
+        shuffle(&mut chosen, &mut stream);
         let values = chosen.iter().flat_map(|&row| points.row_values(row)).copied().collect();
 
         let best = points.row_values(heaviest).to_vec();

@@ -96,14 +96,17 @@ impl Prior {
         &self.args
     }
 
+    /// The mean and the standard deviation, if this is a plain normal distribution.
+    pub fn as_normal(&self) -> Option<[&Expr; 2]> {
+        match self.args() {
+            [mean, sd] if self.family() == Some(Family::Normal) => Some([mean, sd]),
+            _ => None,
+        }
+    }
+
     /// The arguments that are plain numbers, logarithms or rates, and those in the latent's own units.
     pub fn args_by_unit(&self) -> (&[Expr], &[Expr]) {
         self.args.split_at(self.base.plain_args().min(self.args.len()))
-    }
-
-    /// Whether the arguments are in the latent's own units, as a logarithm or a rate is not.
-    pub fn has_units_of_value(&self) -> bool {
-        self.args_by_unit().0.is_empty()
     }
 
     /// Those that the density of the standard coordinates depends on.

@@ -1,6 +1,7 @@
 //! Distributions of several numbers at once.
 
 use faer::{Mat, Side};
+use rheplicant::slices::{dot, log_sum_exp};
 use rheplicant::{Array, Error, Result, Stream};
 
 use super::Distribution;
@@ -8,7 +9,6 @@ use super::density::gamma_coordinate;
 use super::family::Family;
 use super::real::Dual;
 use super::special::ln_gamma;
-use crate::target::dot;
 
 /// The most elements of a latent whose prior needs a square matrix.
 pub(super) const MAX_COUPLED: usize = 4096;
@@ -169,7 +169,7 @@ impl Dirichlet {
         // In logarithms, since small concentrations give gamma variables that underflow.
         let log = |&shape: &f64| gamma_coordinate(Family::Gamma.draw(stream, [shape; 4]), shape)[0];
         let logs: Vec<_> = self.0.iter().map(log).collect();
-        let total = crate::diagnostics::log_sum_exp(&logs);
+        let total = log_sum_exp(&logs);
         logs.iter().map(|log| (log - total).exp()).collect()
     }
 }

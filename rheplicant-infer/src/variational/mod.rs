@@ -236,7 +236,7 @@ impl Engine for Ensemble {
         }
         let (weight, is_plain) = (self.prior_weight, model.joint.jeffreys.is_none());
         require(is_plain || weight == 1.0, "prior_weight", weight, "1 under a Jeffreys prior")?;
-        self.check_settings(model.target().dim())?;
+        self.check_settings(model.dim())?;
         model.check_identifiable().map(drop)
     }
 

@@ -138,14 +138,14 @@ impl NeuralPosterior {
             let inside =
                 (range.at(-1.0 - 2.0 * MARGIN)..=range.at(1.0 + 2.0 * MARGIN)).contains(value);
             let expected = format!("near {range}, as in the simulations; widen the priors");
-            require(inside, &format!("feature {index} of the data"), value, &expected)?;
+            require(inside, &format!("feature {index} of the data"), value, expected)?;
         }
         self.outputs(&features)
     }
 
     fn outputs(&self, features: &Array) -> Result<Array> {
         let (found, expected) = (features.shape()[1], self.domain.ranges.len());
-        require(found == expected, "the number of features", found, &expected.to_string())?;
+        require(found == expected, "the number of features", found, expected)?;
         let features = self.domain.features.standardise(features);
         Ok(self.output.runner().map(&[features.into()])?[0].read()?)
     }

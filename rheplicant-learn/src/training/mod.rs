@@ -4,7 +4,8 @@ mod history;
 mod objective;
 mod step;
 
-use rheplicant::{Array, Batch, Key, Stream};
+use rheplicant::slices::shuffle;
+use rheplicant::{Array, Batch, Key};
 use rheplicant_infer::{Adam, Driver};
 
 pub use history::{Check, History, Outcome, Stop, Trained};
@@ -58,7 +59,7 @@ impl Training {
         rheplicant::Error::require_positive("rate", self.rate)?;
         let least = self.steps.div_ceil(MAX_CHECKS);
         let expected = format!("at least {least}");
-        require(self.check_every >= least, "check_every", self.check_every, &expected)?;
+        require(self.check_every >= least, "check_every", self.check_every, expected)?;
         require(self.batch != Some(0), "batch", 0, "at least 1")?;
         require(self.patience != Some(0), "patience", 0, "at least 1")?;
         let fraction = self.validation;
@@ -71,7 +72,7 @@ impl Training {
         let held = (self.validation * rows.len() as f64).round() as usize;
         let expected = format!("0, or enough to hold out some but not all of {} rows", rows.len());
         let fits = self.validation == 0.0 || (1..rows.len()).contains(&held);
-        require(fits, "validation", self.validation, &expected)?;
+        require(fits, "validation", self.validation, expected)?;
         shuffle(&mut rows, &mut key.stream());
         let held = rows.split_off(rows.len() - held);
         Ok([rows, held])
@@ -148,11 +149,5 @@ impl Training {
             _ => Stop::Steps,
         };
         Ok((weights, History { checks, best, stop }))
-    }
-}
-
-fn shuffle<T>(items: &mut [T], stream: &mut Stream) {
-    for last in (1..items.len()).rev() {
-        items.swap(last, (stream.uniform() * (last + 1) as f64) as usize);
     }
 }

@@ -1,6 +1,6 @@
 //! Groups of samples, and weighted means over them.
 
-use burn::tensor::{DType, IndexingUpdateOp, Int, Tensor, TensorData};
+use burn::tensor::{IndexingUpdateOp, Tensor};
 use indexmap::IndexMap;
 use rheplicant::{Array, Error, Field, Mask, Result, State};
 
@@ -140,9 +140,7 @@ impl Groups {
 }
 
 fn add_at(sums: Tensor<2>, axis: usize, targets: &[usize], terms: Tensor<2>) -> Tensor<2> {
-    let data =
-        TensorData::new(targets.iter().map(|&target| target as i64).collect(), [targets.len()]);
-    let targets = Tensor::<1, Int>::from_data(data, (&sums.device(), DType::I64));
+    let targets = rheplicant::math::indices(targets, &sums.device());
     sums.select_assign(axis, targets, terms, IndexingUpdateOp::Add)
 }
 

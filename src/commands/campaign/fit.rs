@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use super::findings::Findings;
 use super::{Choice, facts, nights, read};
 use crate::commands::Input;
-use crate::commands::run::{POSTERIOR, SUMMARY, is_result};
+use crate::commands::fitted::{is_result, publish};
 use crate::experiment::Experiment;
 use crate::failure::{Failure, Result};
-use crate::output::{say, write_json};
-use crate::pages::{self, REPORT};
+use crate::output::say;
+use crate::pages;
 use crate::resume::{self, Resumable};
 use crate::summary_file::summary_json;
 
@@ -103,13 +103,9 @@ impl Fit {
         json["settings"] = settings.clone();
         json["campaign"] = review.json.clone();
         let page = review.page(&experiment, &memory, &posterior, &summary).map_err(Failure::new)?;
-        output.publish(|folder| {
-            posterior.write_netcdf(folder.join(POSTERIOR)).map_err(Failure::new)?;
-            pages::finish(page, &experiment, &settings, folder)?;
-            write_json(&folder.join(SUMMARY), &json)
-        })?;
-        say(format_args!("Results are in {}. Start with {REPORT}.", output.folder().display()));
-        Ok(ExitCode::from(if is_sound { 0 } else { 3 }))
+        publish(&output, &posterior, &json, |folder| {
+            pages::finish(page, &experiment, &settings, folder)
+        })
     }
 }
 
@@ -194,8 +190,6 @@ impl Review<'_> {
             .map(|all| self.findings.suspects.iter().map(|own| all[own.night]).collect::<Vec<_>>());
         let residuals = chart(Quantity::new("chi-squared per degree of freedom", ""));
         let residuals = residuals.dots(&time, &chi2, Ink::BLUE).dots(&at, &level, Ink::RED);
-        let rows: Vec<_> =
-            std::iter::once(table.header).chain(table.rows.into_iter().map(|row| row.1)).collect();
         let mut page = page
             .section("Nights")
             .figure(residuals.draw()?, "What no latent can fit. Red marks a suspect night.");
@@ -225,6 +219,6 @@ impl Review<'_> {
         }
         let model = memory.factorization().prior();
         FitReport { model, posterior, summary, truth: &Values::new(), units: &units }
-            .add_details(page.table(&rows))
+            .add_details(page.table(&table.cells()))
     }
 }

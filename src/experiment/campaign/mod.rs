@@ -89,7 +89,7 @@ impl Experiment {
         let builder = Model::builder(twin.clone(), &self.state).execution(self.execution.clone());
         let section = self.document.require("latents")?;
         let builder = latents::declare(builder, section, &rheplicant::Operator::erase(twin), grid)?;
-        let builder = latents::factors(latents::jeffreys(builder, fit)?, fit)?;
+        let builder = super::factors::declare(builder, fit)?;
         let builder =
             builder.observe(Array::full(grid.shape(), 0.0), NoiseModel::homoscedastic(1.0));
         builder.build().map_err(|error| self.locate(error))

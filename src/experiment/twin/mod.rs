@@ -3,23 +3,24 @@
 mod antenna;
 mod beam;
 mod entry;
+mod environment;
 mod form;
 mod map;
 mod processing;
 mod projected;
 mod receiver;
 mod reflection;
+mod reflection_file;
 mod sky;
 
 use rheplicant::Dimension::{self, Temperature};
-use rheplicant::{
-    AnyOperator, Array, Assembly, At, Axis, Kind, Operator, Pipeline, State, Sum, device,
-};
+use rheplicant::{AnyOperator, Array, Assembly, At, Kind, Operator, Pipeline, State, Sum, device};
 use rheplicant_learn::{Emulator, load_operator};
-use rheplicant_radio::{TEMPERATURE, assemble, single_antenna};
+use rheplicant_radio::{assemble, single_antenna};
 
 use beam::View;
 use entry::Entry;
+pub use environment::environment;
 pub use form::{Form, Key};
 
 use super::document::{Item, Value};
@@ -103,20 +104,6 @@ pub fn without(twin: &Assembly, name: &str) -> rheplicant::Result<Assembly> {
     }
     let kind = if joined.downcast::<Sum>().is_some() { Kind::Source } else { Kind::Transform };
     twin.replace_node(node, join(kind, rest)?)
-}
-
-/// The state with the readings of the `[environment]` section.
-pub fn environment(document: &Item, state: State) -> Result<State> {
-    const READING: Key = Key::setting(TEMPERATURE, "").unit(Temperature).within(form::AMBIENT);
-    let Some(section) = document.get("environment") else { return Ok(state) };
-    let item = section.keys(&[TEMPERATURE])?.require(TEMPERATURE)?;
-    let field = item.field(state.grid(), READING.unit, Axis::Time)?;
-    if field.spans()[1] {
-        return Err(item.expected("one number, or one for each time sample"));
-    }
-    let values = item.blame(field.to_array())?;
-    READING.check(item, values.values())?;
-    item.blame(state.with_env(TEMPERATURE, values))
 }
 
 /// One operator, with the name of its model.

@@ -5,9 +5,8 @@ use rheplicant_radio::{Cable, Coax, Gamma, Touchstone, TwoPort};
 
 use super::form::{FRACTION, NOT_NEGATIVE, POSITIVE};
 use super::sky::REF_FREQ;
-use super::{Entry, Item, Key, Value};
+use super::{Entry, Item, Key, Value, reflection_file};
 use crate::data::notice;
-use crate::experiment::reflection_file;
 use crate::failure::Result;
 
 const LENGTH: Key = Key::parameter("length", "from end to end").unit(Length);
@@ -124,7 +123,7 @@ fn termination(e: &Entry) -> Result<Gamma> {
             if let Value::Table(entries) = &mut own.value {
                 entries.retain(|key, _| !["coax", "two_port"].contains(&&**key));
             }
-            reflection_file::gamma(own.keys(reflection_file::keys(&own))?, e.grid)
+            reflection_file::gamma(&own, e.grid)
         }
         _ => Err(e.item.expected("exactly one of `end`, `impedance`, `file`, or `re` with `im`")),
     }

@@ -56,7 +56,7 @@ impl Marginal {
         {
             return Ok(None);
         }
-        let (forward, reference) = (smooth.misfit()?.pushforward(block)?, model.target().start());
+        let (forward, reference) = (smooth.misfit()?.pushforward(block)?, model.start());
         let mut jacobian =
             Jacobian::new(&smooth, &forward, block).through_fields(&smooth, block, false)?;
         let Some(factor) = factor_at(&smooth, &mut jacobian, &reference)? else {
@@ -252,7 +252,7 @@ impl Target for Marginal {
     }
 
     fn draw_prior(&self, stream: &mut Stream) -> Vec<f64> {
-        let whole = self.model.target().draw_prior(stream);
+        let whole = self.model.draw_prior(stream);
         self.kept.iter().map(|&at| whole[at]).collect()
     }
 
@@ -265,12 +265,12 @@ impl Target for Marginal {
     }
 
     fn cost(&self) -> usize {
-        self.model.target().cost() + self.hierarchy().map_or(0, Hierarchy::cost)
+        self.model.cost() + self.hierarchy().map_or(0, Hierarchy::cost)
     }
 
     fn explain(&self, point: &[f64]) -> Option<String> {
-        let mut whole = self.model.target().start();
+        let mut whole = self.model.start();
         self.kept.iter().zip(point).for_each(|(&at, &value)| whole[at] = value);
-        self.model.target().explain(&whole)
+        self.model.explain(&whole)
     }
 }

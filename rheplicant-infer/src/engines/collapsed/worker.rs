@@ -2,12 +2,13 @@
 
 use std::f64::consts::TAU;
 
+use rheplicant::slices::add_scaled;
 use rheplicant::{Array, Key};
 
 use super::marginal::{Information, Marginal, factor_at};
 use crate::linear::{Hierarchy, HierarchyWorker, Jacobian};
 use crate::model::runner;
-use crate::target::{add_scaled, value_and_gradient};
+use crate::target::value_and_gradient;
 use crate::{Error, Evaluator, Factor, Result, Runner, Target};
 
 /// A step to the mean that gains more log density than this is taken twice, for the sake of rounding.

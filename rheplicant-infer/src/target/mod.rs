@@ -1,9 +1,14 @@
 //! What an engine needs of a posterior. Engines never see operators.
 
+mod point;
+
 use faer::Mat;
 use rheplicant::Stream;
+use rheplicant::slices::{add_scaled, dot};
 
-use crate::latent::{dimension, label};
+pub(crate) use point::{Point, no_start};
+
+use crate::latent::dimension;
 use crate::prior::Family;
 use crate::{Error, Factor, Model, Result, Runner, Site};
 
@@ -154,74 +159,6 @@ pub(crate) fn log_standard_normal(point: &[f64]) -> f64 {
     -0.5 * (dot(point, point) + point.len() as f64 * std::f64::consts::TAU.ln())
 }
 
-/// A position with its log density and gradient.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Point {
-    pub x: Vec<f64>,
-    pub gradient: Vec<f64>,
-    /// Minus infinity if the density or any part of its gradient is not finite.
-    pub value: f64,
-}
-
-impl Point {
-    pub fn new(evaluator: &mut dyn Evaluator, x: Vec<f64>) -> Result<Self> {
-        let mut point = Self { gradient: vec![0.0; x.len()], x, value: 0.0 };
-        point.update(evaluator).map(|()| point)
-    }
-
-    pub fn update(&mut self, evaluator: &mut dyn Evaluator) -> Result<()> {
-        let value = evaluator.evaluate(&self.x, &mut self.gradient)?;
-        let finite =
-            value.is_finite() && self.gradient.iter().fold(true, |all, g| all & g.is_finite());
-        self.value = if finite { value } else { f64::NEG_INFINITY };
-        Ok(())
-    }
-
-    /// The point `length` times `direction` further on.
-    pub fn moved(
-        &self,
-        evaluator: &mut dyn Evaluator,
-        direction: &[f64],
-        length: f64,
-    ) -> Result<Self> {
-        Self::new(evaluator, self.x.iter().zip(direction).map(|(x, d)| x + length * d).collect())
-    }
-
-    /// The first of up to 100 proposals that is finite.
-    pub fn first_finite(
-        evaluator: &mut dyn Evaluator,
-        mut propose: impl FnMut(usize) -> Vec<f64>,
-    ) -> Result<Option<Self>> {
-        let mut points = (0..100).map(|attempt| Self::new(evaluator, propose(attempt)));
-        points
-            .find(|point| point.as_ref().map_or(true, |point| point.value.is_finite()))
-            .transpose()
-    }
-}
-
-/// The error for a target that is not finite at or around `point`.
-pub(crate) fn no_start(target: &dyn Target, point: &[f64]) -> Error {
-    let from_gradient = || {
-        if !target.has_gradient() {
-            return Some(format!(
-                "the log density is {}",
-                target.evaluator().ok()?.value(point).ok()?
-            ));
-        }
-        let mut gradient = vec![0.0; point.len()];
-        let value = target.evaluator().ok()?.evaluate(point, &mut gradient).ok()?;
-        Some(match gradient.iter().position(|g| !g.is_finite()) {
-            Some(index) => format!(
-                "the log density is {value} and its gradient by `{}` is {}",
-                label(target.sites(), index),
-                gradient[index]
-            ),
-            None => format!("the log density is {value}"),
-        })
-    };
-    Error::NoStart { cause: target.explain(point).or_else(from_gradient).unwrap_or_default() }
-}
-
 /// The log densities of points laid end to end. One that is not finite becomes minus infinity.
 pub(crate) fn log_densities(
     target: &dyn Target,
@@ -254,16 +191,6 @@ pub(crate) fn physical_slopes(evaluator: &mut dyn Evaluator, point: &[f64]) -> R
     Ok(slopes * (0.5 / STEP))
 }
 
-/// `N` different whole numbers below `count`, which must be at least `N`.
-pub(crate) fn pick<const N: usize>(stream: &mut Stream, count: usize) -> [usize; N] {
-    loop {
-        let picks = [(); N].map(|()| (stream.uniform() * count as f64) as usize);
-        if (1..N).all(|at| !picks[..at].contains(&picks[at])) {
-            return picks;
-        }
-    }
-}
-
 /// Runs the gradient of a function.
 pub(crate) fn value_and_gradient(
     runner: &mut Runner,
@@ -273,30 +200,4 @@ pub(crate) fn value_and_gradient(
     let mut value = [0.0];
     runner.run(inputs, &mut [&mut value, gradient])?;
     Ok(value[0])
-}
-
-#[inline]
-pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
-    // Four running sums, so that the additions need not wait for each other.
-    let ((a4, a_rest), (b4, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
-    let sums = a4
-        .iter()
-        .zip(b4)
-        .fold([0.0; 4], |sums, (a, b)| std::array::from_fn(|i| sums[i] + a[i] * b[i]));
-    a_rest
-        .iter()
-        .zip(b_rest)
-        .fold((sums[0] + sums[1]) + (sums[2] + sums[3]), |sum, (a, b)| sum + a * b)
-}
-
-/// `y += scale * x`.
-#[inline]
-pub(crate) fn add_scaled(y: &mut [f64], scale: f64, x: &[f64]) {
-    y.iter_mut().zip(x).for_each(|(y, x)| *y += scale * x);
-}
-
-/// The largest absolute value, or NaN if there is one.
-pub(crate) fn largest(values: &[f64]) -> f64 {
-    // The bits of a magnitude sort as it does, with NaN above infinity, and this vectorises.
-    f64::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0))
 }

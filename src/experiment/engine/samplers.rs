@@ -2,8 +2,8 @@
 
 use rheplicant_infer::{Importance, Map, Metropolis, Moves, Proposal, Start};
 
-use super::document::Item;
-use super::engine::update;
+use super::update;
+use crate::experiment::Item;
 use crate::failure::Result;
 
 /// They share the sampling keys with NUTS, but have defaults of their own. Only a random walk reads

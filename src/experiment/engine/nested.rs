@@ -2,8 +2,8 @@
 
 use rheplicant_infer::{Dynamic, Nested, Posterior, Replacement, Stop};
 
-use super::document::Item;
-use super::engine::update;
+use super::update;
+use crate::experiment::Item;
 use crate::failure::Result;
 
 type Rule = fn(&Item) -> Result<Stop>;
@@ -42,16 +42,16 @@ pub fn settings(table: &Item) -> Result<Nested> {
     ];
     let mut nested = Nested::default();
     update!(nested, table, {
-            live: |item| item.whole().map(Some),
-            batch: |item| item.whole().map(Some),
-            replacement: |item| item.choice(&kinds),
-            slice_steps: |item| item.whole().map(Some),
-            periodic: |item| Ok(item.texts()?.into_iter().map(String::from).collect()),
-            stop: rules,
-            dynamic: dynamic,
-            collapse: Item::boolean,
-    warm: |item| Ok(Some((&item.blame(Posterior::read_netcdf(item.file()?))?).into())),
-        });
+        live: |item| item.whole().map(Some),
+        batch: |item| item.whole().map(Some),
+        replacement: |item| item.choice(&kinds),
+        slice_steps: |item| item.whole().map(Some),
+        periodic: |item| Ok(item.texts()?.into_iter().map(String::from).collect()),
+        stop: rules,
+        dynamic: dynamic,
+        collapse: Item::boolean,
+        warm: |item| Ok(Some((&item.blame(Posterior::read_netcdf(item.file()?))?).into())),
+    });
     Ok(nested)
 }
 

@@ -3,20 +3,12 @@
 use rheplicant::Grid;
 use rheplicant_radio::{Gamma, RhinoFile, Touchstone};
 
-use super::document::Item;
+use super::Item;
 use crate::data::{Kind, notice};
 use crate::failure::Result;
 
 /// A measured open or short can come out a little over 1.
 const LARGEST: f64 = 1.1;
-
-/// The keys that a reflection may have.
-pub fn keys(item: &Item) -> &'static [&'static str] {
-    match item.get("file") {
-        Some(_) => &["file", "port", "dataset", "tuning", "cable"],
-        None => &["end", "impedance", "z0", "re", "im", "cable", "file"],
-    }
-}
 
 /// The file's reflection at 50 ohms, on the grid's channels.
 pub fn gamma(item: &Item, grid: &Grid) -> Result<Gamma> {

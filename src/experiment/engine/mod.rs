@@ -1,17 +1,26 @@
 //! The engine and its settings, from `[fit]`.
 
+mod hamiltonian;
+mod nested;
+mod peak;
+mod samplers;
+mod variational;
+
 use rheplicant_infer::{
-    Auto, Block, BlockEngine, Cg, Collapsed, Engine, Ensemble, Exact, Guide, Hmc, Laplace, Length,
-    Map, Metric, Model, Moves, Nuts, Plan, Polish, Start, Vi,
+    Auto, Block, BlockEngine, Cg, Collapsed, Engine, Exact, Map, Model, Moves, Plan, Polish, Vi,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::document::Item;
 use super::fields;
-use super::samplers::{importance, metropolis};
 use crate::failure::Result;
+use hamiltonian::{hmc, nuts};
+use peak::{laplace, map};
+use samplers::{importance, metropolis};
+use variational::{ensemble, vi};
 
+/// Every key of `[fit]`.
 pub const KEYS: &[&str] = &[
     "without",
     "sigma",
@@ -42,6 +51,32 @@ pub const KEYS: &[&str] = &[
     "langevin",
     "inla",
     "nested",
+];
+
+/// The values of `engine`.
+pub const NAMES: &[&str] = &[
+    "auto",
+    "exact",
+    "collapsed",
+    "collapsed_nuts",
+    "nuts",
+    "hmc",
+    "metropolis",
+    "adaptive_metropolis",
+    "de_mcz",
+    "de_mczs",
+    "importance",
+    "differential_evolution",
+    "plan",
+    "laplace",
+    "vi",
+    "ensemble",
+    "nested",
+    "map",
+    "rto",
+    "annealed_hmc",
+    "langevin",
+    "inla",
 ];
 
 pub struct Choice {
@@ -91,6 +126,7 @@ macro_rules! update {
 
 pub(super) use update;
 
+/// The settings of every engine are read, so that a mistake in any is found.
 pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let Some(fit) = fit else { return Ok(Choice::auto(Auto::default())) };
     let (map, cg) = (
@@ -100,13 +136,7 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let nuts = nuts(fit, &map)?;
     let blocks: Option<Vec<_>> =
         fit.optional("blocks", |list| list.each().iter().map(block).collect())?;
-    let mut laplace = Laplace { map: map.clone(), ..Laplace::default() };
-    update!(laplace, fit, { draws: Item::whole });
-    if let Some(table) =
-        fit.optional("laplace", |table| table.keys(&["exact_hessian", "verify", "jacobian"]))?
-    {
-        update!(laplace, table, { exact_hessian: |item| item.boolean().map(Some), verify: Item::boolean, jacobian: Item::boolean });
-    }
+    let laplace = laplace(fit, &map)?;
     let hmc = hmc(fit, &nuts)?;
     let [walk, adaptive, de_mcz, de_mczs] =
         Moves::ALL.map(|moves| metropolis(fit, moves, &nuts.start));
@@ -116,35 +146,11 @@ pub fn choose(fit: Option<&Item>) -> Result<Choice> {
     let ensemble = ensemble(fit, &nuts.start)?;
     let (annealed, langevin, inla) =
         (fields::annealed(fit, &map)?, fields::langevin(fit, &map)?, fields::inla(fit)?);
-    let nested = fit.optional("nested", super::nested::settings)?.unwrap_or_default();
+    let nested = fit.optional("nested", nested::settings)?.unwrap_or_default();
     let mut auto = Auto { nuts: nuts.clone(), cg: cg.clone(), ..Auto::default() };
     update!(auto, fit, { retries: Item::whole });
 
-    let names = [
-        "auto",
-        "exact",
-        "collapsed",
-        "collapsed_nuts",
-        "nuts",
-        "hmc",
-        "metropolis",
-        "adaptive_metropolis",
-        "de_mcz",
-        "de_mczs",
-        "importance",
-        "differential_evolution",
-        "plan",
-        "laplace",
-        "vi",
-        "ensemble",
-        "nested",
-        "map",
-        "rto",
-        "annealed_hmc",
-        "langevin",
-        "inla",
-    ]
-    .map(|name| (name, name));
+    let names: Vec<_> = NAMES.iter().map(|&name| (name, name)).collect();
     let name = fit
         .optional("engine", |engine| engine.choice(&names))?
         .unwrap_or(if blocks.is_some() { "plan" } else { "auto" });
@@ -192,120 +198,6 @@ fn block(table: &Item) -> Result<Block> {
         steps: |item| item.whole().map(Some),
     });
     Ok(block)
-}
-
-fn nuts(fit: &Item, map: &Map) -> Result<Nuts> {
-    let metrics = [
-        ("auto", Metric::Auto),
-        ("diagonal", Metric::Diagonal),
-        ("dense", Metric::Dense),
-        ("low_rank", Metric::LowRank),
-        ("fixed", Metric::Fixed),
-    ];
-    let peak = Start::Map(Map { jacobian: true, ..map.clone() });
-    let starts = [
-        ("map", peak.clone()),
-        ("declared", Start::Declared),
-        ("median", Start::Median),
-        ("prior", Start::Prior),
-        ("uniform", Start::Uniform),
-    ];
-    let mut nuts = Nuts { start: peak, ..Nuts::default() };
-    update!(nuts, fit, {
-        chains: Item::whole,
-        draws: Item::whole,
-        thin: Item::whole,
-        warmup: |item| item.whole().map(Some),
-        target_accept: Item::number,
-        max_depth: Item::whole,
-        metric: |item| item.choice(&metrics),
-        start: |item| item.choice(&starts),
-    });
-    Ok(nuts)
-}
-
-/// It shares the sampling keys with NUTS, but has its own default number of chains.
-fn hmc(fit: &Item, nuts: &Nuts) -> Result<Hmc> {
-    let Nuts { draws, thin, warmup, target_accept, metric, start, .. } = nuts.clone();
-    let mut hmc = Hmc { draws, thin, warmup, target_accept, metric, start, ..Hmc::default() };
-    update!(hmc, fit, { chains: Item::whole });
-    let Some(table) = fit.get("hmc") else { return Ok(hmc) };
-    table.keys(&["steps", "length", "jitter"])?;
-    update!(hmc, table, {
-        jitter: Item::boolean,
-        length: |item| match item.text() {
-            Ok(_) => item.choice(&[("auto", Length::Auto), ("chees", Length::Chees)]),
-            Err(_) => item.number().map(Length::Time),
-        },
-    });
-    match (table.get("steps"), table.get("length")) {
-        (Some(steps), Some(_)) => Err(steps.error("give either `steps` or `length`; remove one")),
-        (Some(steps), None) => Ok(Hmc { length: Length::Steps(steps.whole()?), ..hmc }),
-        (None, _) => Ok(hmc),
-    }
-}
-
-/// `vi` with the changes in the table `name`.
-fn vi(fit: &Item, name: &str, mut vi: Vi) -> Result<Vi> {
-    update!(vi, fit, { draws: Item::whole });
-    let Some(table) = fit.get(name) else { return Ok(vi) };
-    let keys = ["guide", "rank", "steps", "rate", "particles", "polish", "members", "prior_weight"];
-    table.keys(&keys[..if name == "vi" { 6 } else { 8 }])?;
-    let guides = [
-        ("point", Guide::Point),
-        ("mean_field", Guide::MeanField),
-        ("low_rank", Guide::LowRank(table.optional("rank", Item::whole)?.unwrap_or(4))),
-        ("full_rank", Guide::FullRank),
-    ];
-    update!(vi, table, {
-        guide: |item| item.choice(&guides),
-        steps: Item::whole,
-        rate: Item::number,
-        particles: Item::whole,
-        polish: Item::whole,
-    });
-    match table.get("rank").filter(|_| !matches!(vi.guide, Guide::LowRank(_))) {
-        Some(rank) => {
-            Err(rank.error("only guide = \"low_rank\" has a rank; set that, or remove this"))
-        }
-        None => Ok(vi),
-    }
-}
-
-fn ensemble(fit: &Item, start: &Start) -> Result<Ensemble> {
-    let mut ensemble = Ensemble::default();
-    ensemble.each = vi(fit, "ensemble", ensemble.each)?;
-    update!(ensemble.each, fit, { start: |_| Ok(start.clone()) });
-    if let Some(table) = fit.get("ensemble") {
-        update!(ensemble, table, { members: Item::whole, prior_weight: Item::number });
-    }
-    Ok(ensemble)
-}
-
-fn map(table: &Item) -> Result<Map> {
-    let own = ["starts", "polish", "max_steps", "tolerance", "jacobian", "rate", "steps"];
-    table.keys(&[&own[..], &["population", "generations", "crossover", "spread"]].concat())?;
-    let polishes = [
-        ("gauss_newton", Polish::GaussNewton),
-        ("lbfgs", Polish::Lbfgs),
-        ("evolution", Polish::Evolution),
-    ];
-    let mut map = Map::default();
-    update!(map, table, {
-        starts: |item| item.whole().map(Some),
-        polish: |item| item.choice(&polishes),
-        max_steps: Item::whole,
-        tolerance: Item::number,
-        jacobian: Item::boolean,
-    });
-    update!(map.descent, table, { rate: Item::number, steps: Item::whole });
-    update!(map.evolution, table, {
-        population: |item| item.whole().map(Some),
-        generations: Item::whole,
-        crossover: Item::number,
-        spread: Item::number,
-    });
-    Ok(map)
 }
 
 fn cg(table: &Item) -> Result<Cg> {
