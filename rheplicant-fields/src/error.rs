@@ -57,6 +57,10 @@ impl Error {
     pub(crate) fn in_model(self) -> rheplicant::Error {
         match self {
             Self::Model(rheplicant_infer::Error::Twin(error)) => error,
+            Self::NotPositive(what) => {
+                let expected = "positive definite; use fewer cells, or space them more evenly";
+                rheplicant::Error::setting(what, "singular to rounding", expected)
+            }
             other => {
                 rheplicant::Error::setting("the prior", "unusable", format!("usable: {other}"))
             }
@@ -72,6 +76,15 @@ pub(crate) fn require(
     expected: impl ToString,
 ) -> rheplicant::Result<()> {
     if valid { Ok(()) } else { Err(rheplicant::Error::setting(name, found, expected)) }
+}
+
+/// Past this, rounding changes the variance of a field's smoothest modes by over about 0.2%.
+const MAX_CONDITION: f64 = 1e14;
+
+pub(crate) fn require_condition(condition: f64) -> rheplicant::Result<()> {
+    let (name, found) = ("the condition number of the precision", format!("{condition:.0e}"));
+    let remedy = "shorten the length or range, use fewer cells, or lower the order";
+    require(condition < MAX_CONDITION, name, found, format!("under {MAX_CONDITION:e}; {remedy}"))
 }
 
 /// The most cells in a field.

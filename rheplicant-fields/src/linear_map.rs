@@ -28,6 +28,28 @@ impl LinearMap {
         Self { size, forward: Arc::new(forward), transposed: Arc::new(transposed) }
     }
 
+    /// Multiplies each value by its own factor.
+    pub fn diagonal(factors: Vec<f64>) -> Self {
+        let size = factors.len();
+        let scale = move |x: &[f64]| x.iter().zip(&factors).map(|(x, by)| x * by).collect();
+        Self::new(size, scale.clone(), scale)
+    }
+
+    pub fn transpose(&self) -> Self {
+        let Self { size, forward, transposed } = self.clone();
+        Self { size, forward: transposed, transposed: forward }
+    }
+
+    /// This map, and then `next`.
+    pub fn then(&self, next: &Self) -> Self {
+        let chain = |first: &Action, second: &Action| {
+            let (first, second) = (first.clone(), second.clone());
+            move |x: &[f64]| second(&first(x))
+        };
+        let forward = chain(&self.forward, &next.forward);
+        Self::new(self.size, forward, chain(&next.transposed, &self.transposed))
+    }
+
     /// The map of each row.
     pub fn of_rows(&self, rows: &Field) -> Result<Field> {
         Ok(self.clone().apply(&[rows.tensor()])?.into())
@@ -70,8 +92,7 @@ impl HostOp for LinearMap {
         _: Tensor<2>,
         cotangent: Tensor<2>,
     ) -> Result<Tensor<2>, Error> {
-        let Self { size, forward, transposed } = self.clone();
-        Self { size, forward: transposed, transposed: forward }.apply(&[cotangent])
+        self.transpose().apply(&[cotangent])
     }
 
     fn is_linear(&self, _: &[bool]) -> bool {

@@ -102,11 +102,6 @@ impl Pc {
         Ok(Self { kind, rate, mass: -(-rate * far).exp_m1() })
     }
 
-    /// The log density at `value`, which must lie in the support.
-    pub fn log_density(&self, value: f64) -> Result<f64> {
-        Ok(-self.penalty(&Field::scalar(value), &[])?.to_array()?.at(0, 0))
-    }
-
     fn support(&self) -> Support {
         match self.kind {
             Kind::Sd => Positive(-self.rate.ln()),

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::f64::consts::LN_10;
 
 use rheplicant_infer::diagnostics::quantile;
-use rheplicant_infer::{Cg, Latent, Model, Values};
+use rheplicant_infer::{Cg, Latent, Model, Target, Values};
 
 use crate::error::require;
 use crate::penalty::Weighted;
@@ -15,6 +15,9 @@ use crate::{Error, Result};
 const DECADES: [f64; 14] = [1., 2., 3., 4., 5., 6., 8., 10., 12., 15., 18., 21., 25., 30.];
 /// The step, in the logarithm of the weight, over which the evidence's slope is taken.
 const STEP: f64 = 1e-3;
+
+/// A review of more unknowns than this solves by iteration, since a dense factor costs their cube.
+const MAX_FACTORISED: usize = 1024;
 
 const TOO_SMALL: &str = "Even the plainest field fits the data this well. Check that the noise \
                          level is not overstated, lower the discrepancy, or give the weight yourself";
@@ -55,6 +58,7 @@ struct Search<'a> {
     declared: &'a Weighted,
     /// The last peak, from which the next is sought.
     peak: Values,
+    cg: Cg,
 }
 
 impl Weighting {
@@ -63,7 +67,8 @@ impl Weighting {
     pub fn calibrate(self, model: &Model, name: &str) -> Result<Calibrated> {
         let mut search = Search::new(self, model, name)?;
         let bracket = search.bracket()?;
-        let weight = search.close_in(bracket)?.exp();
+        let tolerance = if is_exact(model)? { 1e-8 } else { 1e-3 };
+        let weight = root(|at| search.excess(at), bracket, tolerance)?.exp();
         let rule = match self {
             Self::Discrepancy(c) => {
                 format!("leaves residuals of {c} times the noise, and tends to smooth too much")
@@ -78,13 +83,14 @@ impl Weighting {
     /// choose one that is over 100 times larger or smaller.
     pub fn review(self, model: &Model, name: &str) -> Result<Model> {
         let Ok(mut search) = Search::new(self, model, name) else { return Ok(model.clone()) };
+        search.cg.factorise = model.dim() <= MAX_FACTORISED;
         let own = search.declared.weight;
         let is_far = |ends: &[(f64, f64); 2]| (ends[1].0 - own.ln()).abs() > 2.5 * LN_10;
         let far = search.bracket().ok().filter(is_far);
-        match far.and_then(|ends| search.close_in(ends).ok()).map(f64::exp) {
+        match far.and_then(|ends| root(|at| search.excess(at), ends, 0.05).ok()).map(f64::exp) {
             Some(weight) => {
                 let note = format!(
-                    "its weight is {own:.3e}, but the data suggest {weight:.3e}. Check \
+                    "its weight is {own:.3e}, but the data suggest {weight:.0e}. Check \
                      it, or leave it out to have it calibrated."
                 );
                 search.model_at(own.ln(), Some(note))
@@ -108,7 +114,8 @@ impl<'a> Search<'a> {
             require(!model.infers_noise(), "the noise level", "inferred", expected)?;
             require(model.n_data() > 0, "the number of data", 0, "at least 1")?;
         }
-        Ok(Self { rule, model, name, declared: prior.ok_or_else(no_penalty)?, peak: Values::new() })
+        let declared = prior.ok_or_else(no_penalty)?;
+        Ok(Self { rule, model, name, declared, peak: Values::new(), cg: Cg::default() })
     }
 
     fn model_at(&self, log_weight: f64, note: Option<String>) -> Result<Model> {
@@ -125,8 +132,8 @@ impl<'a> Search<'a> {
             );
         };
         let model = self.model_at(log_weight, None)?;
-        self.peak = if model.conjugate_latents()?.len() == model.sites().len() {
-            solve(&model)?.mean()?
+        self.peak = if is_exact(&model)? {
+            solve(&model, &self.cg)?.mean()?
         } else {
             // An error of one sd in the peak changes the root of chi-squared by at most 1.
             let tolerance = 1e-3 * (model.n_data() as f64).sqrt();
@@ -141,13 +148,9 @@ impl<'a> Search<'a> {
             task: "the evidence",
             latents: format!("`{}`", self.name),
         };
-        Ok(solve(&self.model_at(log_weight, None)?)?.log_evidence()?.ok_or(too_large)?)
-    }
-
-    /// The logarithm of the weight.
-    fn close_in(&mut self, ends: [(f64, f64); 2]) -> Result<f64> {
-        let exact = self.model.conjugate_latents()?.len() == self.model.sites().len();
-        root(|at| self.excess(at), ends, if exact { 1e-8 } else { 1e-3 })
+        Ok(solve(&self.model_at(log_weight, None)?, &Cg::default())?
+            .log_evidence()?
+            .ok_or(too_large)?)
     }
 
     /// The logarithms of two weights on either side of the answer, with their excesses.
@@ -181,9 +184,13 @@ impl<'a> Search<'a> {
     }
 }
 
-fn solve(model: &Model) -> Result<rheplicant_infer::Gaussian> {
+fn is_exact(model: &Model) -> Result<bool> {
+    Ok(model.conjugate_latents()?.len() == model.sites().len())
+}
+
+fn solve(model: &Model, cg: &Cg) -> Result<rheplicant_infer::Gaussian> {
     let names: Vec<_> = model.sites().iter().map(|site| &*site.name).collect();
-    Ok(model.linear_block(&names)?.solve(&Values::new(), &Cg::default())?)
+    Ok(model.linear_block(&names)?.solve(&Values::new(), cg)?)
 }
 
 /// The sd of the white noise on a series that is smooth but for a few steps, from the median absolute

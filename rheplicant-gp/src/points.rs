@@ -66,7 +66,7 @@ impl Points {
     }
 
     /// The number of coordinates of each.
-    pub fn axes(&self) -> usize {
+    pub(crate) fn axes(&self) -> usize {
         self.coordinates.shape()[0]
     }
 

@@ -90,15 +90,22 @@ impl Regression {
         names.into_iter().map(String::from).collect()
     }
 
-    /// The mean at these coordinates.
+    /// The mean at any coordinates. A list with a value for each datum cannot give that.
     pub(crate) fn mean_at(&self, axes: &[Field], values: &Fields) -> Result<Field> {
+        let one: Vec<_> = axes.iter().map(|axis| axis.element(0)).collect();
+        pointwise("the mean", &self.mean, &one, values).map_err(|_| {
+            let expected = "a number or a formula in the coordinates, for a prediction; or take it \
+                            from the values first";
+            Error::setting("the mean", "a list", expected)
+        })?;
         pointwise("the mean", &self.mean, axes, values)
     }
 
     pub(crate) fn given(&self, values: &Fields) -> Result<Given> {
         let axes = self.points.across().axes;
+        let mean = pointwise("the mean", &self.mean, &axes, values)?;
         Ok(Given {
-            residual: Field::from(self.values.clone()) - self.mean_at(&axes, values)?,
+            residual: Field::from(self.values.clone()) - mean,
             sd: pointwise("the noise", &self.noise, &axes, values)?,
         })
     }

@@ -55,7 +55,8 @@ pub trait FieldPrior: Any + Debug + Send + Sync {
     }
 
     /// Whether the density integrates to 1. If not, there is no evidence, and [`Auto`](crate::Auto)
-    /// anneals.
+    /// anneals. The penalty is then taken to be convex, so in a linear model the search for the peak
+    /// makes one start unless it is told to make more.
     fn is_normalised(&self) -> bool {
         !self.is_penalty()
     }

@@ -393,6 +393,51 @@ fn a_gaussian_prior_on_the_sphere_is_solved_exactly() {
 }
 
 #[test]
+fn a_very_smooth_prior_keeps_its_digits() {
+    // On an even line the prior's axes are cosines.
+    let (count, sigma, step) = (200, 0.01, 1.0 / 199.0);
+    let (line, mut stream) =
+        (Geometry::line(&linspace(0.0, 1.0, count)).unwrap(), Key::new(1).stream());
+    let data =
+        Array::from_fn([1, count], |_, i| 0.3 + 0.1 * step * i as f64 + sigma * stream.normal());
+    for (order, length) in [(1, 0.3), (2, 40.0), (3, 1.3), (4, 0.25), (4, 2.0)] {
+        let root = Mat::from_fn(count, count, |i, k| {
+            let angle = std::f64::consts::PI * k as f64 * step;
+            let stiffness = 1.0 + (2.0 * length * (0.5 * angle).sin() / step).powi(2);
+            let variance = if k == 0 || k == count - 1 { 0.5 } else { 1.0 } / stiffness.powi(order);
+            (angle * i as f64).cos() * variance.sqrt()
+        });
+        let total = &root * root.transpose() + Mat::<f64>::identity(count, count) * (sigma * sigma);
+        let (factor, y) =
+            (total.llt(faer::Side::Lower).unwrap(), Mat::from_fn(count, 1, |i, _| data.at(0, i)));
+        let weights = factor.inverse() * &y;
+        let term = |i: usize| {
+            -0.5 * (y[(i, 0)] * weights[(i, 0)] + std::f64::consts::TAU.ln())
+                - factor.L()[(i, i)].ln()
+        };
+        let prior = Penalty::matern(&line, length, order as usize).unwrap().weighted(1.0).unwrap();
+        let model = measured(prior, None, data.clone(), NoiseModel::homoscedastic(sigma)).unwrap();
+        let posterior = model.sample(Exact { draws: 10, ..Exact::default() }, Key::new(2)).unwrap();
+        close(order, &[posterior.log_evidence.unwrap()], &[(0..count).map(term).sum()], 1e-6);
+        let mean: Vec<_> =
+            (0..count).map(|i| y[(i, 0)] - sigma * sigma * weights[(i, 0)]).collect();
+        close(order, posterior.best()["field"].values(), &mean, 1e-5);
+    }
+    let rigid = Penalty::matern(&line, 1e6, 1).unwrap().weighted(1.0).unwrap();
+    refused(measured(rigid, None, data, NoiseModel::homoscedastic(sigma)), &["shorten the length"]);
+}
+
+#[test]
+fn a_convex_model_needs_one_start() {
+    let case = Case::new();
+    let model = case.model(Penalty::total_variation(&case.geometry).weighted(8.0).unwrap());
+    let [one, many] = [None, Some(16)]
+        .map(|starts| model.sample(Map { starts, ..Map::default() }, Key::new(1)).unwrap());
+    assert!(one.notes.concat().contains("1 of 1 starts"), "{:?}", one.notes);
+    close("peak", one.best()["field"].values(), many.best()["field"].values(), 2e-3);
+}
+
+#[test]
 fn the_noise_level_ignores_steps_and_gaps() {
     let mut stream = Key::new(1).stream();
     let mut series: Vec<_> =

@@ -1,6 +1,9 @@
 //! Penalties, scores and Markov random fields in experiment files.
 
+use faer::Mat;
+use faer::linalg::solvers::DenseSolveCore;
 use rheplicant::Key;
+use rheplicant_fields::Geometry;
 use serde_json::Value;
 
 use crate::support::*;
@@ -131,6 +134,51 @@ atmosphere_field = {{ tau_zenith = 1, t_atm = \"280 + 0*x + 10*sin(2*t)\" }}\nno
     assert!(product("0", "0.99") > product("0.99", "0") + 100.0);
     let spde = |range: &str| evidence(&format!("kind = \"spde\", range = {range}"));
     assert!(spde(r#"["1 s", "20 MHz"]"#) > spde(r#"["20 s", "1 MHz"]"#) + 100.0);
+}
+
+#[test]
+fn each_channel_of_a_sky_is_a_map_with_its_own_prior() {
+    let sandbox = Sandbox::new();
+    let write = |prior: &str| {
+        // The noise is so great that the posterior is the prior.
+        let text = format!(
+            "site = {{ latitude = 53, lst_hours = 0 }}
+[grid]\ntime = {{ step = \"6 h\", count = 4 }}\nfreq = [\"70 MHz\", \"71 MHz\"]
+[twin]\nbeam = {{ fwhm = 80, ref_freq = \"70 MHz\", nside = 2 }}\nnoise = {{ sigma = 1e7 }}
+observed_astro_sky = {{ model = \"free\", sky.temperature = \"2000 + 1500*cos(b)^4\" }}
+[latents.map]\ninto = \"observed_astro_sky.sky.temperature\"
+prior = {{ kind = \"matern\", weight = 1, {prior} }}\n[fit]\nwithout = [\"noise\"]\ndraws = 200"
+        );
+        sandbox.write("sky.toml", text);
+    };
+    write("length = 0.5, on = \"sphere\"");
+    let sphere = Geometry::sphere(2).unwrap();
+    let mut precision = Mat::from_fn(48, 48, |i, j| f64::from(i == j) * 2.0 * sphere.weights()[i]);
+    sphere.stiffness().entries().for_each(|(i, j, value)| precision[(i, j)] += 0.5 * value);
+    let covariance = precision.llt(faer::Side::Lower).unwrap().inverse();
+    let want: Vec<_> = (0..96).map(|cell| covariance[(cell / 2, cell / 2)].sqrt()).collect();
+    close("sd", &numbers(&sandbox.fit(&["sky.toml"])["latents"]["map"]["sd"]), &want, 1e-6);
+
+    write("length = [3, \"5 MHz\"]");
+    sandbox.refuses(&["check", "sky.toml"], &["latents.map.prior", "HEALPix"]);
+    write("length = [3, \"5 MHz\"], on = \"axes\"");
+    assert_eq!(sandbox.call(&["check", "sky.toml"]).status, 0);
+}
+
+#[test]
+fn a_campaign_needs_a_weight() {
+    let sandbox = Sandbox::new();
+    small(&sandbox, "", r#"{ kind = "matern", length = "300 s", mean = 1 }"#);
+    assert_eq!(
+        sandbox.call(&["simulate", "small.toml", "--count", "2", "--out", "nights"]).status,
+        0
+    );
+    let add = ["campaign", "add", "season.h5", "small.toml", "--data", "nights"];
+    sandbox.refuses(&add, &["latents.gain.prior", "`weight`"]);
+    small(&sandbox, "", r#"{ kind = "matern", length = "300 s", mean = 1, weight = 2000 }"#);
+    assert_eq!(sandbox.call(&add).status, 0);
+    small(&sandbox, "", r#"{ kind = "matern", length = "300 s", mean = 1, weight = "evidence" }"#);
+    sandbox.refuses(&["campaign", "fit", "season.h5", "small.toml"], &["`weight`"]);
 }
 
 #[test]

@@ -329,6 +329,15 @@ fn jitter_is_reported_and_bad_input_is_refused() {
     refused(gp(Kernel::rbf(1.0), 0.1).method(Method::Markov).evidence(&none), &["Matern", "dense"]);
     refused(gp(Kernel::white(1.0), 0.1).condition(&none).unwrap().path(Key::new(0)), &["`draws`"]);
     refused(Regression::new(Kernel::rbf(1.0), points.clone(), [f64::NAN; 40], 0.1), &["flagged"]);
+    let (listed, elsewhere) = (Array::row(linspace(0.0, 1.0, 40)), linspace(2.0, 3.0, 40));
+    for method in [Method::Dense, Method::Markov] {
+        let listed = gp(Kernel::matern32(1.0), 0.1).mean(listed.clone()).method(method);
+        listed.evidence(&none).unwrap();
+        refused(
+            listed.predict(&Points::line(elsewhere.clone()).unwrap(), &none),
+            &["mean is a list"],
+        );
+    }
     refused("2 * matern3(1)".parse::<Kernel>(), &["`matern3`", "matern32"]);
     refused("rbf(1) - rbf(2)".parse::<Kernel>(), &["`-`"]);
     refused("rbf(1, 2)".parse::<Kernel>(), &["rbf(length)"]);

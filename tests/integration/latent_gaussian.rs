@@ -383,6 +383,9 @@ fn every_component_matches_dense_algebra_under_inla_and_in_a_model() {
             let found = elements(&posterior.summary());
             close(name, &found.iter().map(|s| s.mean).collect::<Vec<_>>(), &mean, 1e-7);
             close(name, &found.iter().map(|s| s.sd).collect::<Vec<_>>(), &sd, 1e-7);
+            let forecast = model.fisher(&posterior.best()).unwrap().with_priors().unwrap();
+            let forecast = forecast.covariance().unwrap().sd();
+            close(name, forecast[forecast.len() - 1].values(), &sd, 1e-6);
             // The prior's own density, within the directions in which the field varies.
             let eigen = (&covariance * 4.0).self_adjoint_eigen(Side::Lower).unwrap();
             let term = |k: usize| {
@@ -537,5 +540,7 @@ fn bad_latent_gaussian_models_are_refused() {
     refused(Component::precision(matrix([1.0, 0.5, 0.0, 1.0])), &["mirror image"]);
     refused(Component::matern(&Geometry::sphere(1).unwrap(), 1, 0.5), &["at least 2"]);
     let long = Geometry::line(&linspace(0.0, 1.0, 3000)).unwrap();
+    let rigid = Component::matern(&long, 2, 4.0).unwrap();
+    refused(solve(start(1.0).effect("u", rigid, 0..3)), &["`u`", "shorten the length or range"]);
     refused(Component::random_walk(&long, 2), &["2048"]);
 }

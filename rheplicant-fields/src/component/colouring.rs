@@ -7,7 +7,7 @@ use faer::{Mat, Side};
 use rheplicant::{Array, Field};
 
 use super::{Fixed, Pencil, Structure};
-use crate::error::require;
+use crate::error::{require, require_condition};
 use crate::linear_map::LinearMap;
 use crate::sparse::{Gaussian, Null, Pattern};
 use crate::{Error, Result, Sparse};
@@ -42,9 +42,13 @@ impl Colouring {
         Ok(match structure {
             Structure::Iid(size) => Self::White(*size),
             Structure::Ar1(size, _) => Self::Ar1(*size),
-            Structure::Fixed(fixed) => Self::factor(fixed.matrix.clone(), fixed.null.clone(), 0)?,
-            Structure::Pencil(_, parameter) if let Ok(value) = parameter.constant() => {
-                Self::factor(structure.precision(&[value])?, structure.null(), 1)?
+            Structure::Fixed(fixed) => {
+                let (maps, log_det) = Self::factor(fixed.matrix.clone(), fixed.null.clone())?;
+                let rank = structure.size() - fixed.null.pins.len();
+                Self::Factor { maps, log_det, rank, parameters: 0 }
+            }
+            Structure::Pencil(pencil, parameter) if let Ok(value) = parameter.constant() => {
+                Self::power(pencil, value)?
             }
             Structure::Pencil(pencil, _) => {
                 let (spectrum, vectors) = eigen(&pencil.stiffness, &pencil.mass)?;
@@ -61,7 +65,26 @@ impl Colouring {
         })
     }
 
-    fn factor(matrix: Sparse, null: Null, parameters: usize) -> Result<Self> {
+    /// Every order comes from the factor of the first. The whole precision has that one's condition
+    /// number to the power of the order, so rounding would ruin the smoothest modes of its own factor.
+    fn power(pencil: &Pencil, value: f64) -> Result<Self> {
+        pencil.check(value)?;
+        require_condition(pencil.condition(value)?)?;
+        let (Pencil { order, mass, .. }, size) = (pencil, pencil.mass.len());
+        let ([colour, whiten], own) = Self::factor(pencil.first(value)?, Null::none(size))?;
+        let weigh = |power| LinearMap::diagonal(mass.iter().map(|m| m.powf(power)).collect());
+        // `R^-1 M` raises the order by two, and `M^-1 R` lowers it.
+        let raise = weigh(1.0).then(&colour.transpose()).then(&colour);
+        let lower = whiten.then(&whiten.transpose()).then(&weigh(-1.0));
+        let least = if order % 2 == 1 { [colour, whiten] } else { [weigh(-0.5), weigh(0.5)] };
+        let maps = (0..order / 2).fold(least, |[to, from], _| [to.then(&raise), lower.then(&from)]);
+        let log_mass: f64 = mass.iter().map(|weight| weight.ln()).sum();
+        let log_det = *order as f64 * own + 0.5 * (order - 1) as f64 * log_mass;
+        Ok(Self::Factor { maps, log_det, rank: size, parameters: 1 })
+    }
+
+    /// The map to a field of this precision and the map back, and the first one's log-determinant.
+    fn factor(matrix: Sparse, null: Null) -> Result<([LinearMap; 2], f64)> {
         let (pattern, [count, size]) = (Pattern::of(&matrix)?, null.rows.shape());
         let sizes: f64 = (0..count).map(|part| (null.rows.row(part).len() as f64).ln()).sum();
         let log_det = Gaussian::new(&pattern, pattern.values(&matrix), &null)?.log_det - sizes;
@@ -86,8 +109,7 @@ impl Colouring {
             move |x| c.0.reduce(&(c.1)(c.2.apply(x))),
             move |z| d.2.apply(&(d.1)(d.0.colour(z.to_vec()))),
         );
-        let maps = [colour, whiten];
-        Ok(Self::Factor { maps, log_det: -0.5 * log_det, rank: size - count, parameters })
+        Ok(([colour, whiten], -0.5 * log_det))
     }
 
     fn spectral(

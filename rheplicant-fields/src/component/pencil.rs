@@ -70,11 +70,24 @@ impl Pencil {
         [scale.clone(), scale * length.square()]
     }
 
-    pub fn precision(&self, value: f64) -> Result<Sparse> {
+    /// The precision of order 1: `R = a M + b K`.
+    pub fn first(&self, value: f64) -> Result<Sparse> {
         let [a, b] = self.coefficients(&Field::scalar(value)).map(|field| field.to_array());
         let (a, b) = (a?.at(0, 0), b?.at(0, 0));
         let mass = Sparse::diagonal(self.mass.iter().map(|weight| a * weight));
-        let first = mass.plus(&self.stiffness.clone().scaled(b));
+        Ok(mass.plus(&self.stiffness.clone().scaled(b)))
+    }
+
+    /// Roughly the condition number of `M^-1 R`: its top eigenvalue over that of a constant field.
+    pub fn condition(&self, value: f64) -> Result<f64> {
+        let [a, b] = self.coefficients(&Field::scalar(value));
+        let trace: f64 = (0..self.mass.len()).map(|i| self.stiffness.at(i, i)).sum();
+        let top = 2.0 * trace / self.mass.iter().sum::<f64>();
+        Ok(1.0 + top * (b / a).to_array()?.at(0, 0).abs())
+    }
+
+    pub fn precision(&self, value: f64) -> Result<Sparse> {
+        let first = self.first(value)?;
         let step = Sparse::diagonal(self.mass.iter().map(|weight| weight.recip())).times(&first);
         Ok((1..self.order).fold(first, |power, _| power.times(&step)))
     }

@@ -95,6 +95,18 @@ impl Structure {
         })
     }
 
+    /// Roughly how much a range or a mixing raises the condition number of that precision.
+    pub fn condition(&self, values: &[f64]) -> Result<f64> {
+        Ok(match self {
+            Self::Pencil(pencil, _) => pencil.condition(values[0])?.powi(pencil.order as i32),
+            Self::Product(parts) => {
+                let (first, second) = values.split_at(parts[0].parameters().len());
+                parts[0].condition(first)? * parts[1].condition(second)?
+            }
+            _ => 1.0,
+        })
+    }
+
     pub fn null(&self) -> Null {
         match self {
             Self::Fixed(fixed) => fixed.null.clone(),

@@ -97,16 +97,16 @@ impl Geometry {
         Ok(Self { shape, ..self })
     }
 
-    /// `count` copies that do not touch, one in each row: a map for each channel, say.
+    /// `count` copies that do not touch, one in each column: a map for each channel, as a sky has.
     pub fn repeated(&self, count: usize) -> Result<Self> {
         let size = self.size();
         require_cells(count.saturating_mul(size))?;
         let copy = |k: usize| {
-            self.edges.iter().map(move |&e| Edge { ends: e.ends.map(|at| at + k * size), ..e })
+            self.edges.iter().map(move |&e| Edge { ends: e.ends.map(|at| at * count + k), ..e })
         };
-        let all =
-            Self::of_edges(self.dimension, self.weights.repeat(count), (0..count).flat_map(copy));
-        Ok(Self { shape: [count, size], is_line: self.is_line && count == 1, ..all })
+        let weights = (0..size * count).map(|cell| self.weights[cell / count]).collect();
+        let all = Self::of_edges(self.dimension, weights, (0..count).flat_map(copy));
+        Ok(Self { shape: [size, count], is_line: self.is_line && count == 1, ..all })
     }
 
     /// The rows and columns of a field on it.
@@ -115,7 +115,7 @@ impl Geometry {
     }
 
     /// 1 for a line or a circle, and otherwise 2.
-    pub fn dimension(&self) -> usize {
+    pub(crate) fn dimension(&self) -> usize {
         self.dimension
     }
 

@@ -89,8 +89,11 @@ impl Inla {
             move |point: &[f64]| Ok(system.conditional(point, &start)?.log_density)
         };
         // Newton's method always starts from one place, so that the density is a pure function.
-        let first = system.conditional(&vec![0.0; dim], &zeros)?.nodes;
+        let centre = vec![0.0; dim];
+        let first = system.conditional(&centre, &zeros);
+        let first = first.or_else(|error| system.check_rounding(&centre).and(Err(error)))?.nodes;
         let peak = self.peak(&from(first.clone()), dim, &driver)?;
+        system.check_rounding(&peak)?;
         let start = system.conditional(&peak, &first)?.nodes;
         let design = self.design(&from(start.clone()), peak, &driver)?;
         InlaFit::new(system, design, start, self.strategy, &driver)

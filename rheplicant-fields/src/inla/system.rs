@@ -7,9 +7,9 @@ use rheplicant::{Array, Expr, Field};
 use rheplicant_infer::{FieldPrior, Latent, Model, NoiseModel, Site, Target};
 
 use super::{LatentGaussian, Observations};
-use crate::error::{require, require_cells};
+use crate::error::{require, require_cells, require_condition};
 use crate::sparse::{Gaussian, Null, Pattern};
-use crate::{Component, Result, Sparse, measured};
+use crate::{Component, Error, Result, Sparse, measured};
 
 /// The most hyperparameters. Their design then has about 300 points.
 pub(super) const MAX_HYPERS: usize = 16;
@@ -150,6 +150,15 @@ impl System {
             null: Null::join(self.blocks.iter().map(|block| &block.null).zip(scales)),
             log_density,
             arguments,
+        })
+    }
+
+    /// Refuses hyperparameters at which rounding would spoil the factor of a precision.
+    pub fn check_rounding(&self, point: &[f64]) -> Result<()> {
+        let named = values(&self.hypers, point)?.0;
+        self.blocks.iter().try_for_each(|Block { name, component, .. }| {
+            let condition = component.structure.condition(&numbers(component, &named)?[1..])?;
+            require_condition(condition).map_err(|error| Error::from(error).named(name))
         })
     }
 

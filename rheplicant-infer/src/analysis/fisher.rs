@@ -1,12 +1,14 @@
 //! Forecasts: the Fisher information, the covariance it implies, and the spread of the prediction.
 
 use faer::Mat;
-use faer::linalg::solvers::DenseSolveCore;
 use rheplicant::{Array, Expr};
 
 use crate::latent::by_name;
 use crate::linear::{Jacobian, MAX_DENSE, colouring};
 use crate::{Error, Factor, Identifiability, Model, Result, Site, Target, Values};
+
+/// The fraction of its prior variance that is added to each cell of a field, as white noise.
+const SLACK: f64 = 1e-16;
 
 /// An information matrix over a model's latents, in physical units, kept as its square root.
 #[derive(Clone, Debug)]
@@ -95,9 +97,12 @@ impl Information {
         if dim > MAX_DENSE {
             return Err(too_large());
         }
-        let whiten = colouring(model, fields, &model.start())?.partial_piv_lu().inverse();
-        let mut rows = Mat::zeros(whiten.nrows(), dim);
-        for (column, at) in whiten.col_iter().zip(model.positions(fields)) {
+        let root = colouring(model, fields, &model.start())?;
+        // A field that sums to zero has no precision matrix until that sum has some slack.
+        let slack: Vec<_> = root.row_iter().map(|row| SLACK * row.squared_norm_l2()).collect();
+        let inverse = Factor::dense(root.transpose(), 0.0).with_ridge(&slack).inverse_matrix();
+        let mut rows = Mat::zeros(inverse.ncols(), dim);
+        for (column, at) in inverse.transpose().col_iter().zip(model.positions(fields)) {
             rows.col_mut(at).copy_from(column);
         }
         let rows = faer::concat![[rows], [self.factor.to_matrix()]];

@@ -98,7 +98,10 @@ impl Model {
         let found = self.all().into_iter().find(|&index| self.joint.space.is_penalised(index));
         found.map_or(Ok(()), |index| {
             let name = &self.sites()[index].name;
-            Err(Error::ImproperPrior(format!("that of `{name}` is a penalty")))
+            Err(Error::ImproperPrior(format!(
+                "that of `{name}` is a penalty, which gives no draws; give it a Gaussian field prior \
+                 or a standard family, or fit it with the engine `auto`"
+            )))
         })
     }
 

@@ -1,12 +1,12 @@
 //! What a model does for priors that are not normalised, or have only a score.
 
 use burn::tensor::Tensor;
-use rheplicant::Field;
+use rheplicant::{Expr, Field};
 
 use super::Model;
 use super::space::Space;
 use crate::likelihood::Scale;
-use crate::{Error, FieldPrior, Result};
+use crate::{Error, FieldPrior, Result, Values};
 
 impl Space {
     /// For each latent, the gradient of its blurred score prior, or zeros.
@@ -33,6 +33,23 @@ impl Model {
     /// A latent whose prior is not normalised.
     pub(crate) fn unnormalised(&self) -> Option<&str> {
         self.first_whose_prior(|prior| !prior.is_normalised())
+    }
+
+    /// Whether the model is linear, under fixed noise, with fixed priors that are normal or convex
+    /// penalties.
+    pub(crate) fn has_one_peak(&self) -> bool {
+        let (space, all) = (&self.joint.space, self.all());
+        let is_convex = |&index: &usize| {
+            let mut read = space.args(index).iter().flat_map(Expr::names);
+            let whole = space.wholes[index].as_ref();
+            let is_penalty = whole.is_some_and(|whole| !whole.prior.is_normalised());
+            read.all(|name| space.index(name).is_err())
+                && (is_penalty || self.require_conjugate(&[index]).is_ok())
+        };
+        space.factors.is_empty()
+            && all.iter().all(is_convex)
+            && self.require_fixed_noise(&all).is_ok()
+            && self.require_linear(&all, &Values::new()).is_ok()
     }
 
     /// Refuses a model whose log density has no value.

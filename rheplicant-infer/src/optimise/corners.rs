@@ -21,10 +21,13 @@ impl Map {
         if let Some(model) = model.filter(|model| model.scored().is_some()) {
             return Ok(vec![Tempering::new(model)?.climb(self, driver)?]);
         }
-        let mut ends = self.optimise(target, driver)?;
-        if model.is_some_and(|model| model.unnormalised().is_some()) {
-            ends[0] = self.persist(&mut *target.evaluator()?, ends[0].clone())?;
-        }
+        let Some(model) = model.filter(|model| model.unnormalised().is_some()) else {
+            return self.optimise(target, driver);
+        };
+        // Corners make every start slow.
+        let starts = self.starts.or_else(|| model.has_one_peak().then_some(1));
+        let mut ends = Self { starts, ..self.clone() }.optimise(target, driver)?;
+        ends[0] = self.persist(&mut *target.evaluator()?, ends[0].clone())?;
         Ok(ends)
     }
 

@@ -100,6 +100,7 @@ impl Experiment {
         let mut parts = Factorization::of(model).map_err(|error| self.blame(error))?;
         let section = self.document.require("latents")?;
         for (name, item) in section.entries()? {
+            super::fields::require_weight(item)?;
             if is_timescale(section, name, item)? {
                 parts = parts.latent(name, latents::latent(item, None, None, self.state.grid())?);
             }

@@ -18,6 +18,19 @@ pub enum Scale {
     Each([f64; 2]),
 }
 
+#[derive(Clone, Copy)]
+enum On {
+    Axes,
+    Sphere,
+    Circle,
+}
+
+/// That of a HEALPix map with so many pixels.
+fn nside(count: usize) -> Option<usize> {
+    let nside = (count / 12).isqrt();
+    (nside.is_power_of_two() && 12 * nside * nside == count).then_some(nside)
+}
+
 pub struct Cells<'a> {
     prior: &'a Item,
     pub shape: Shape,
@@ -38,20 +51,19 @@ impl<'a> Cells<'a> {
             (positions, unit) if positions.len() == shape[axis] => (positions.to_vec(), Some(unit)),
             _ => ((0..shape[axis]).map(|i| i as f64).collect(), None),
         });
-        // Each row is a field of its own, unless the latent is one column.
-        let [copies, count] = if columns == 1 { [1, rows] } else { shape };
-        let one = match (prior.get("on"), prior.get("neighbours")) {
+        // Each column is a field of its own, as in a sky, unless the latent is one row.
+        let [count, copies] = if rows == 1 { [columns, 1] } else { shape };
+        let surfaces = [("axes", On::Axes), ("sphere", On::Sphere), ("circle", On::Circle)];
+        let on = prior.optional("on", |on| on.choice(&surfaces))?;
+        let one = match (on, prior.get("neighbours")) {
             (Some(_), Some(item)) => return Err(item.error("give either `on` or `neighbours`")),
-            (Some(on), None) if on.choice(&[("sphere", true), ("circle", false)])? => {
-                let nside = (count / 12).isqrt();
-                if 12 * nside * nside != count {
-                    return Err(
-                        on.error(format!("a HEALPix map has 12 nside^2 pixels, not {count}"))
-                    );
-                }
-                Some(Geometry::sphere(nside))
+            (Some(On::Sphere), None) => {
+                let problem =
+                    format!("a HEALPix map has 12, 48, 192 and so on pixels, not {count}");
+                let no_map = || prior.nearest(&["on"]).error(problem);
+                Some(Geometry::sphere(nside(count).ok_or_else(no_map)?))
             }
-            (Some(_), None) => Some(Geometry::circle(count, 1.0)),
+            (Some(On::Circle), None) => Some(Geometry::circle(count, 1.0)),
             (None, Some(list)) => {
                 let pair = |item: &Item| match item.each() {
                     [a, b] => Ok([a.whole()?, b.whole()?]),
@@ -62,7 +74,7 @@ impl<'a> Cells<'a> {
                     list.each().iter().map(pair).collect::<Result<Vec<_>>>()?,
                 ))
             }
-            (None, None) => None,
+            (Some(On::Axes) | None, None) => None,
         };
         let other =
             one.map(|one| prior.blame(one.and_then(|one| one.repeated(copies)?.shaped(shape))));
@@ -72,6 +84,13 @@ impl<'a> Cells<'a> {
     pub fn geometry(&self, scale: Scale) -> Result<Geometry> {
         if let Some(other) = &self.other {
             return Ok(other.clone());
+        }
+        let (count, is_time) = (self.shape[0], self.axes[0].1.is_some());
+        if nside(count).is_some() && !is_time && self.prior.get("on").is_none() {
+            return Err(self.prior.error(format!(
+                "the latent has {count} rows, as a HEALPix map does; add on = \"sphere\", or on = \
+                 \"axes\" if they lie along a line"
+            )));
         }
         let [rows, columns] = [0, 1].map(|axis| {
             let positions = &self.axes[axis].0;

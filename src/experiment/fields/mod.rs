@@ -90,12 +90,28 @@ fn weight(prior: &Item) -> Result<(Weighting, Option<f64>)> {
     }
 }
 
+/// The prior of this latent, if it is a penalty.
+fn penalty_of(latent: &Item) -> Option<&Item> {
+    let is_penalty = |kind: &Item| kind.choice(&PENALTIES).is_ok();
+    latent.get("prior").filter(|prior| prior.get("kind").is_some_and(is_penalty))
+}
+
+/// Refuses a latent that leaves its weight to the data, which a campaign does not keep.
+pub fn require_weight(latent: &Item) -> Result<()> {
+    match penalty_of(latent) {
+        Some(prior) if weight(prior)?.1.is_none() => Err(prior.error(
+            "a campaign cannot choose this prior's weight; give `weight` a number, such as the one \
+             that `run` finds for a night",
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// `model` with the weight that `[latents]` leaves to the data, and with warnings about the others.
 pub fn calibrate(mut model: Model, section: &Item) -> Result<Model> {
     let mut penalties = Vec::new();
     for (name, item) in section.entries()? {
-        let prior = item.nearest(&["prior"]);
-        if prior.get("kind").is_some_and(|kind| kind.choice(&PENALTIES).is_ok()) {
+        if let Some(prior) = penalty_of(item) {
             penalties.push((name, prior, weight(prior)?));
         }
     }
