@@ -8,8 +8,8 @@ use rheplicant::Key;
 use rheplicant_campaign::*;
 use rheplicant_infer::Values;
 
-use crate::campaign::{Case, bag};
-use crate::campaign_basis::{nightly, observe, point, settings, with_air};
+use super::basis::{nightly, observe, point, settings, with_air};
+use super::cases::{Case, bag};
 use crate::support::*;
 
 fn small() -> (Factorization, Archive) {

@@ -5,7 +5,7 @@ use rheplicant::{Array, Field, Key, Mask, State, Stream};
 use rheplicant_campaign::*;
 use rheplicant_infer::{Auto, Model, NoiseModel, Prior, Values};
 
-use crate::campaign::log_normal;
+use super::cases::log_normal;
 use crate::support::*;
 
 const SHAPE: [usize; 2] = [3, 24];
