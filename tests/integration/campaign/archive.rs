@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rheplicant::Key;
 use rheplicant_campaign::*;
-use rheplicant_infer::Values;
+use rheplicant_infer::{Posterior, Values};
 
 use super::basis::{nightly, observe, point, settings, with_air};
 use super::cases::{Case, bag};
@@ -228,6 +228,14 @@ fn files_of_format_version_1_still_open_fit_and_grow() {
         (&posterior["draws"], &posterior["latents"]["foreground"]["size"]),
         (&50.into(), &3.into())
     );
+    // These numbers are as ArviZ reads them.
+    let posterior = Posterior::read_netcdf(fixture("posterior-v1.nc")).unwrap();
+    assert_eq!(posterior.log_evidence, Some(580.3855079355735));
+    assert_eq!(posterior.draws("depth").unwrap().at(1, 0), 0.512027089842978);
+    assert_eq!(
+        posterior.draws("foreground").unwrap().row_values(199),
+        [2499.9973725323853, -120.0206004817836, 14.928985750571607]
+    );
 }
 
 #[test]
@@ -248,7 +256,7 @@ for path in ['season.h5', sys.argv[1]]:
         assert manifest['nights'] == len(nights) == len(r) and nights[0]['residual_dof'] > 0
         assert np.allclose(np.einsum('nki,nkj->ij', r, r), total.T @ total, rtol=1e-10, atol=0)
 draws = arviz.from_netcdf(sys.argv[2]).posterior
-assert draws.attrs['format_version'] == 1 and draws['foreground'].shape == (4, 50, 3)
+assert draws.attrs['format_version'] == '1' and draws['foreground'].shape == (4, 50, 3)
 ";
     let mut python =
         Command::new(std::env::var_os("RHEPLICANT_PYTHON").expect("set RHEPLICANT_PYTHON"));
