@@ -19,9 +19,11 @@ pub const FREQ: &str = "grid.freq";
 /// The keys of the point at which the noise is frozen.
 pub const REFERENCE: &str = "reference.";
 
-const PATHS: [&str; 15] = [
+const PATHS: &[&str] = &[
     "twin",
     "environment",
+    "site.latitude",
+    "site.longitude",
     "grid.switch",
     "grid.dwell",
     "grid.temperature",
@@ -43,7 +45,7 @@ pub fn settings(document: &Item, grid: &Grid) -> Result<Settings> {
         |(product, file): (&String, &Item)| Ok((file.file()?.canonicalize().ok(), product.clone()));
     let inputs = table(document, "inputs")?.into_iter().map(path).collect::<Result<_>>()?;
     let mut walk = Walk { inputs, found: Settings::new() };
-    for path in PATHS {
+    for &path in PATHS {
         let item = path.split('.').try_fold(document, |item, key| item.get(key));
         item.map(|item| walk.visit(path, item)).transpose()?;
     }

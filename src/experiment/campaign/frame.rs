@@ -91,6 +91,7 @@ impl Experiment {
             archive.check_model(&found).map_err(|error| Failure::in_file(path, error))?;
         }
         let model = experiment.bare_model()?;
+        experiment.require_weights()?;
         let memory = Memory::open(archive, &experiment.factorization(&model)?, Some(&model));
         let memory = memory.map_err(|error| experiment.blame(error))?;
         Ok((experiment, memory))

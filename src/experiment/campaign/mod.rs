@@ -8,7 +8,7 @@ mod season;
 use indexmap::IndexMap;
 use rheplicant::{Array, Dimension, Expr};
 use rheplicant_campaign::{Bank, Error, Factorization, Limits, Method, Reduction, Transition};
-use rheplicant_infer::{Model, NoiseModel, Values};
+use rheplicant_infer::{Model, NoiseModel, Prior, Values};
 
 pub use nights::Nights;
 
@@ -27,6 +27,9 @@ pub const KEYS: &[&str] = &[
     "modelled",
     "bias_tolerance",
 ];
+
+/// The kinds of prior that have a `weight`.
+const WEIGHTED: [&str; 4] = ["matern", "tv", "sparse", "maxent"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
@@ -115,6 +118,23 @@ impl Experiment {
         parts.build().map_err(|error| self.blame(error))
     }
 
+    /// Refuses a field prior whose weight is left to the data. `run` chooses it from a night's own
+    /// residuals, which the stored rows do not have.
+    fn require_weights(&self) -> Result<()> {
+        for latent in self.document.require("latents")?.entries()?.values() {
+            let prior = latent.nearest(&["prior"]);
+            let kind = prior.get("kind").map(Item::text).transpose()?;
+            let is_given = prior.get("weight").is_some_and(|weight| weight.number().is_ok());
+            if kind.is_some_and(|kind| WEIGHTED.contains(&kind)) && !is_given {
+                return Err(prior.nearest(&["weight"]).error(
+                    "a campaign cannot leave this prior's weight to the data; give `weight` as a \
+                     number, such as the one that `run` reports for a night",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Where a basis is built or the noise is frozen: at a latent's `init`, or else the twin's own
     /// value, or else the prior's median.
     fn reference(&self, model: &Model) -> Result<Values> {
@@ -173,6 +193,7 @@ impl Experiment {
         if self.document.get(SECTION).is_none() && !self.has_nuisances()? {
             return Ok(None);
         }
+        self.require_weights()?;
         let plan = nights::Plan::new(self, model.clone(), None)?;
         let term =
             plan.compressor.compress(&self.night(model)?).map_err(|error| self.blame(error))?;
@@ -209,9 +230,9 @@ impl Experiment {
 /// A linked latent's prior is what it has on any one night.
 fn transition(latent: &Item) -> Result<Transition> {
     let text = latent.require("prior")?;
-    let prior: rheplicant_infer::Prior = text.blame(text.text()?.parse())?;
-    let normal =
-        prior.as_normal().ok_or_else(|| text.expected("normal(mean, sd), for a linked latent"))?;
+    let not_normal = || text.expected("normal(mean, sd), for a linked latent");
+    let prior: Prior = text.blame(text.text().map_err(|_| not_normal())?.parse())?;
+    let normal = prior.as_normal().ok_or_else(not_normal)?;
     let [mean, sd] = normal.map(Expr::clone);
     let tau = latent.require("tau")?;
     if tau.formula()?.dimension().is_some() {

@@ -214,6 +214,12 @@ impl Nights {
         settings.insert(FREQ.into(), fingerprint::channels(own.state.grid()));
         self.archive.check_model(&settings).map_err(Failure::new)?;
         let model = own.night_model()?;
+        // A nuisance's prior may be a formula in the time.
+        if own.state.grid().time() != self.first.state.grid().time() {
+            let mut alone = Archive::new(own.factorization(&model)?.layout());
+            alone.model = settings;
+            self.archive.check_joins(&alone).map_err(Failure::new)?;
+        }
         let night = own.night(&model)?;
         Ok((
             night,
