@@ -1,10 +1,11 @@
 //! `rheplicant campaign add`.
 
+use std::fs::DirEntry;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use rheplicant_campaign::{Archive, Term};
+use rheplicant_campaign::{Archive, Digest, Term};
 use rheplicant_infer::{Driver, Progress};
 
 use super::{Waivers, nights, read};
@@ -69,6 +70,7 @@ impl Add {
         let (driver, bar) = (ranks::join(Driver::from(first.fit_key())), Bar::new());
         let nights =
             Nights::new(document, first, stored.as_ref().map(|own| (&*self.archive, own)))?;
+        self.require_same_job(&nights.archive, files)?;
         let compress = |index: usize| -> Result<Option<Term>> {
             let (recording, id) = nights.read(&files[index])?;
             let label = files[index].display().to_string();
@@ -100,6 +102,20 @@ impl Add {
         Ok(new)
     }
 
+    /// The first rank stores every rank's terms under its own model.
+    fn require_same_job(&self, empty: &Archive, files: &[PathBuf]) -> Result<()> {
+        let model = (&empty.model, &empty.notes, empty.layout(), empty.basis_facts());
+        let job = format!("{:?}", (model, files, &self.time));
+        let own = Digest::default().bytes(job.as_bytes()).to_string();
+        if ranks::from_first(&own)? == own {
+            return Ok(());
+        }
+        Err(Failure::new(
+            "this rank's model or list of nights differs from the first rank's; give every rank \
+             the same files, and the same kind of processor",
+        ))
+    }
+
     fn files(&self) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for path in &self.data {
@@ -107,9 +123,7 @@ impl Add {
                 files.push(path.clone());
                 continue;
             };
-            let is_night = |entry: &std::fs::DirEntry| {
-                entry.file_name().to_string_lossy().starts_with("waterfall")
-            };
+            let is_night = |entry: &DirEntry| is_simulated(&entry.file_name().to_string_lossy());
             let mut own: Vec<_> =
                 entries.flatten().filter(is_night).map(|entry| entry.path()).collect();
             if own.is_empty() {
@@ -123,4 +137,13 @@ impl Add {
         }
         Ok(files)
     }
+}
+
+/// Only these names are sure to be nights, and to sort in the order of time.
+fn is_simulated(name: &str) -> bool {
+    let stem = name.strip_suffix(".npy").or(name.strip_suffix(".hdf5"));
+    let is_number = |text: &str| text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_digit());
+    stem.is_some_and(|stem| {
+        stem == "waterfall" || stem.strip_prefix("waterfall-").is_some_and(is_number)
+    })
 }
