@@ -47,8 +47,8 @@ pub use basis::{Bank, Basis, Fidelity, Method, Reduction};
 pub use chain::{Smoothed, Transition};
 pub use compress::Compressor;
 pub use diagnostics::{
-    Audit, CoherentMode, Conditioning, Floor, HeldOut, Limits, Shrinkage, Suspect, Symptom,
-    TemplateMode, shrinkage_power,
+    Audit, CoherentMode, Conditioning, Floor, HeldOut, Limits, SIGNIFICANT, Shrinkage, Suspect,
+    Symptom, TemplateMode, shrinkage_power,
 };
 pub use digest::Digest;
 pub use error::{Error, Result};

@@ -5,7 +5,7 @@ mod contents;
 mod seal;
 mod store;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -191,6 +191,7 @@ impl Archive {
         )?;
         let empty = Self { model: self.model, notes: self.notes, ..Self::new(&self.layout) };
         let mut rest = empty.with_dictionary(self.dictionary.as_ref())?;
+        let nights: HashSet<_> = nights.iter().collect();
         for (_, entry) in
             self.entries.into_iter().enumerate().filter(|(at, _)| !nights.contains(at))
         {

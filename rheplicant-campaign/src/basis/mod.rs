@@ -110,18 +110,13 @@ impl Basis {
         &self.dictionary.weights
     }
 
-    /// The hash by which terms know their basis.
-    pub fn fingerprint(&self) -> &str {
-        &self.dictionary.fingerprint
-    }
-
     /// Where the basis holds.
-    pub fn support(&self) -> &Support {
+    pub(crate) fn support(&self) -> &Support {
         &self.dictionary.support
     }
 
     /// The globals at the reference point.
-    pub fn reference(&self) -> Values {
+    pub(crate) fn reference(&self) -> Values {
         let value = |(name, init): (&String, &Array)| {
             (name.clone(), self.dictionary.reference.get(name).unwrap_or(init).clone())
         };

@@ -69,6 +69,9 @@ impl Compressor {
 
     /// The night's term.
     pub fn compress(&self, night: &Night) -> Result<Term> {
+        if night.time.is_some_and(|time| !time.is_finite()) {
+            return Err(night.refuse("its time is not finite; give it as a number of nights"));
+        }
         let term = match &*self.tier {
             Tier::Linear(linear) => linear.compress(self, night),
             Tier::Reduced(reduced) => reduced.compress(self, night),

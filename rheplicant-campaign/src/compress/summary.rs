@@ -45,7 +45,8 @@ impl<'a> Summary<'a> {
         let root = measured.root(design, &columns)?;
         if !root.is_finite() {
             return Err(night.refuse(
-                "the design or the offset is not finite in a cell that is not flagged; flag it",
+                "the design or the offset is not finite, or a datum is too large, in a cell that \
+                 is not flagged; flag it",
             ));
         }
         let given = matrices.iter().map(|matrix| matrix.len() / cells).sum::<usize>();

@@ -2,11 +2,9 @@
 
 use rheplicant_infer::{Root, Values};
 
+use super::misfit::{SIGNIFICANT, significance};
 use crate::chain::{Filter, Law, Step, steps};
 use crate::{Archive, DEPENDENT, Entry, Error, Memory, Result};
-
-/// A night is suspect beyond this many standard deviations: by chance, one in three million.
-const SUSPECT: f64 = 5.0;
 
 /// How well the prior and the other nights predict a night.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
@@ -38,12 +36,6 @@ pub enum Symptom {
     Residuals,
     /// It asks for other values than the rest do.
     HeldOut,
-}
-
-/// The normal equivalent of a chi-squared (Wilson & Hilferty 1931).
-fn significance(chi2: f64, dof: usize) -> f64 {
-    let variance = 2.0 / (9.0 * dof as f64);
-    if dof == 0 { 0.0 } else { ((chi2 / dof as f64).cbrt() - 1.0 + variance) / variance.sqrt() }
 }
 
 /// The nights as rows over the carried nuisances and the globals.
@@ -111,7 +103,7 @@ impl Nights {
             let scores = self.scores(&left_out).into_iter().enumerate();
             let scores = scores.filter_map(|(night, score)| Some((night, score?.0)));
             let far: Vec<_> =
-                scores.filter(|(_, own)| significance(own.chi2, own.dof) > SUSPECT).collect();
+                scores.filter(|(_, own)| significance(own.chi2, own.dof) > SIGNIFICANT).collect();
             let Some(worst) = far.iter().map(|(_, own)| own.chi2).max_by(f64::total_cmp) else {
                 break;
             };
@@ -131,7 +123,7 @@ impl Archive {
             symptom: Symptom::Residuals,
             significance: significance(record.residual_chi2, record.residual_dof),
         });
-        each.filter(|suspect| suspect.significance > SUSPECT).collect()
+        each.filter(|suspect| suspect.significance > SIGNIFICANT).collect()
     }
 
     /// Whether the nights can be compared with each other without a prior or a twin.
@@ -153,6 +145,7 @@ impl Archive {
 }
 
 impl Memory {
+    /// With no prior on the globals.
     fn nights(&self, at: &Values) -> Result<Nights> {
         let (archive, at) = (self.archive(), self.complete(at)?);
         if archive.entries().is_empty() {
@@ -169,7 +162,8 @@ impl Memory {
             }
         };
         let roots = archive.entries().iter().map(linear).collect();
-        Ok(Nights { steps: steps(archive, &law)?, roots, prior: self.prior_rows(&at)?, law })
+        let prior = Root::zero(archive.running_parts()[0].root.dim());
+        Ok(Nights { steps: steps(archive, &law)?, roots, prior, law })
     }
 
     /// Each night's score, in the order of adding. It finds one rogue night, but not an error that
@@ -178,7 +172,9 @@ impl Memory {
     /// A basis, a transition and a prior that is not normal are taken as they are `at` a point, which
     /// should be the best fit. A global left out has its reference or starting value.
     pub fn held_out(&self, at: &Values) -> Result<Vec<HeldOut>> {
-        let scores = self.nights(at)?.scores(&vec![false; self.archive().entries().len()]);
+        let nights = self.nights(at)?;
+        let nights = Nights { prior: self.prior_rows(&self.complete(at)?)?, ..nights };
+        let scores = nights.scores(&vec![false; self.archive().entries().len()]);
         let check = |((score, is_proper), record): ((HeldOut, bool), &crate::Record)| match score {
             _ if !score.chi2.is_finite() => Err(Error::NotFinite("a held-out score")),
             _ if !is_proper => Err(Error::Indispensable(record.name())),
@@ -190,10 +186,9 @@ impl Memory {
     /// The nights that nothing fits, and those that disagree with the others. `at` is as for
     /// [`held_out`](Self::held_out).
     pub fn suspects(&self, at: &Values) -> Result<Vec<Suspect>> {
-        let (mut suspects, mut nights) = (self.archive().misfits(), self.nights(at)?);
+        let mut suspects = self.archive().misfits();
         // A prior that is far from the data would make a suspect of a lone night.
-        nights.prior = Root::zero(nights.prior.dim());
-        nights.search(&mut suspects);
+        self.nights(at)?.search(&mut suspects);
         Ok(suspects)
     }
 }

@@ -7,9 +7,11 @@
 mod audit;
 mod floor;
 mod held_out;
+mod misfit;
 mod residuals;
 
 pub use audit::{Audit, Conditioning, Limits};
 pub use floor::Floor;
 pub use held_out::{HeldOut, Suspect, Symptom};
+pub use misfit::SIGNIFICANT;
 pub use residuals::{CoherentMode, Shrinkage, TemplateMode, shrinkage_power};

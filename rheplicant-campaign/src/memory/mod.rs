@@ -14,8 +14,8 @@ use crate::chain::{Chain, Law};
 use crate::factorization::nuisance;
 use crate::form::{flatten, width};
 use crate::{
-    Allow, Archive, Basis, Error, Factorization, Form, Function, Gaussian, Result, Smoothed, Term,
-    add_scaled, dot,
+    Allow, Archive, Basis, Error, Factorization, Form, Function, Gaussian, Result, SIGNIFICANT,
+    Smoothed, Term, add_scaled, dot,
 };
 
 /// What the nights so far say about the globals. It is a [`Target`](rheplicant_infer::Target).
@@ -75,11 +75,6 @@ impl Memory {
         &self.parts
     }
 
-    /// The reduced basis.
-    pub fn basis(&self) -> Option<&Basis> {
-        self.basis.as_ref()
-    }
-
     /// Takes in a night, in a time that does not grow with their number. A refusal changes nothing.
     pub fn remember(&mut self, term: Term) -> Result<()> {
         self.remember_with(term, Allow::default())
@@ -107,15 +102,21 @@ impl Memory {
         self.built.wait().as_deref().map_err(Clone::clone)
     }
 
-    /// Fits the globals with `engine`. The notes say if the draws leave the support of a basis.
+    /// Fits the globals with `engine`. The notes say if the best fit [misses](Self::misfit) the
+    /// nights, or if the draws leave the support of a basis.
     pub fn sample(&self, engine: &dyn Engine, driver: impl Into<Driver>) -> Result<Posterior> {
         let built = self.built()?;
         if built.inputs.is_some() {
             built.model.check_identifiable()?;
         }
         let mut posterior = engine.fit(self, &driver.into())?;
-        // Those would be the residuals of the stored rows, and not of the nights.
+        // An engine takes the stored rows for data, so its chi-squared is not that of the nights.
         posterior.fit = None;
+        posterior.notes.retain(|note| !note.to_lowercase().contains("chi-squared"));
+        let misfit = self.misfit(&posterior.best())?;
+        if misfit > SIGNIFICANT {
+            posterior.notes.push(format!("The best fit misses the nights by {misfit:.0} sigma."));
+        }
         for (latent, share) in self.outside_support(&posterior)? {
             posterior.notes.push(format!(
                 "{:.1}% of the draws of `{latent}` lie outside the support of the reduced basis.",
@@ -165,7 +166,7 @@ impl Memory {
     }
 
     /// The globals, and then the coefficients of any basis.
-    fn coordinates(&self, at: &Values) -> Result<Vec<f64>> {
+    pub(crate) fn coordinates(&self, at: &Values) -> Result<Vec<f64>> {
         let globals = flatten(&self.parts.layout().globals, at)?;
         let steps = self.basis.as_ref().map(|basis| basis.steps(at)).transpose()?;
         Ok([globals, steps.unwrap_or_default()].concat())

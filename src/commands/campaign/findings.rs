@@ -1,13 +1,13 @@
 //! What the stored terms say of the nights, in words and in JSON.
 
-use rheplicant_campaign::{Archive, CoherentMode, HeldOut, Memory, Record, Suspect, Symptom};
+use rheplicant_campaign::{
+    Archive, CoherentMode, HeldOut, Memory, Record, SIGNIFICANT, Suspect, Symptom,
+};
 use rheplicant_infer::{Table, Values};
 use serde_json::{Value, json};
 
 use super::nights;
 
-/// A shared error is reported beyond this many standard deviations.
-const SIGNIFICANT: f64 = 5.0;
 /// A longer table shows only its first and last nights, and the suspects.
 const MOST_ROWS: usize = 20;
 
@@ -17,6 +17,8 @@ pub struct Findings<'a> {
     held_out: Option<Vec<HeldOut>>,
     /// Of the nights that are not suspect.
     coherent: Option<CoherentMode>,
+    /// Of the best fit, if there is one.
+    misfit: Option<f64>,
 }
 
 fn short(record: &Record) -> String {
@@ -29,8 +31,12 @@ impl<'a> Findings<'a> {
         Self::new(archive, archive.suspects()?, None)
     }
 
+    /// `best` is empty if no fit was needed.
     pub fn at(memory: &'a Memory, best: &Values) -> rheplicant_campaign::Result<Self> {
-        Self::new(memory.archive(), memory.suspects(best)?, memory.held_out(best).ok())
+        let misfit = (!best.is_empty()).then(|| memory.misfit(best)).transpose()?;
+        let found =
+            Self::new(memory.archive(), memory.suspects(best)?, memory.held_out(best).ok())?;
+        Ok(Self { misfit, ..found })
     }
 
     fn new(
@@ -43,7 +49,7 @@ impl<'a> Findings<'a> {
             true => archive.coherent_mode(),
             false => archive.clone().without(&places)?.coherent_mode(),
         };
-        Ok(Self { archive, suspects, held_out, coherent: coherent.ok() })
+        Ok(Self { archive, suspects, held_out, coherent: coherent.ok(), misfit: None })
     }
 
     fn suspect(&self, night: usize) -> Option<&Suspect> {
@@ -62,11 +68,23 @@ impl<'a> Findings<'a> {
             let (name, sigma, id) = (record.name(), suspect.significance, short(record));
             format!("Night {name} {symptom} ({sigma:.0} sigma). Leave it out with --without {id}.")
         };
+        let (count, all) = (self.suspects.len(), self.archive.entries().len());
+        if count > 2 && 2 * count > all {
+            return vec![format!(
+                "{count} of the {all} nights are suspect, so the fault is probably not theirs. \
+                 Check the twin and the noise level."
+            )];
+        }
         let mut problems: Vec<_> = self.suspects.iter().take(MOST_ROWS).map(describe).collect();
-        if self.suspects.len() > MOST_ROWS {
-            let all = nights(self.suspects.len());
-            problems
-                .push(format!("In all, {all} are suspect. Check the twin and the noise level."));
+        if count > MOST_ROWS {
+            problems.push(format!("In all, {count} nights are suspect."));
+        }
+        // A suspect night would explain it.
+        if let Some(sigma) = self.misfit.filter(|&sigma| sigma > SIGNIFICANT && count == 0) {
+            problems.push(format!(
+                "The nights agree on something that the best fit cannot give ({sigma:.0} sigma). \
+                 Check the twin and the priors."
+            ));
         }
         let Some(mode) = &self.coherent else { return problems };
         if let Some(z) = mode.chi2_z.filter(|z| z.abs() > SIGNIFICANT) {
@@ -139,6 +157,7 @@ impl<'a> Findings<'a> {
         json!({
             "suspects": self.suspects,
             "coherent_mode": self.coherent,
+            "misfit_sigma": self.misfit,
             "nights": self.archive.records().enumerate().map(night).collect::<Value>(),
         })
     }
