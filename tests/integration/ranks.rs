@@ -86,3 +86,51 @@ fn a_failing_rank_ends_the_job_with_its_error() {
         assert!(!sandbox.path("out/summary.json").exists());
     }
 }
+
+#[test]
+fn one_two_and_four_ranks_write_the_same_archive_and_fit() {
+    let sandbox = Sandbox::new();
+    // On two ranks there are more nights than they take on at a time, and on four the last are uneven.
+    sandbox.line("simulate campaign.toml --count 131 --out n --set grid.time.count=2", 0);
+    let basis = "campaign.basis.support={depth=[0,1],foreground=[-200,2600]}";
+    for (tier, setting) in [("exact", "seed=1"), ("basis", basis)] {
+        let [one, two, four] = [1, 2, 4].map(|ranks| {
+            let name = format!("{tier}-{ranks}.h5");
+            let own = [&name, "campaign.toml", "--set", "grid.time.count=2", "--set", setting];
+            let added =
+                on(ranks, &sandbox, &[&["campaign", "add"], &own[..], &["--data", "n"]].concat());
+            assert!(String::from_utf8_lossy(&added.stdout).contains("now holds 131"), "{added:?}");
+            let fit = (tier == "exact").then(|| {
+                let more = ["--engine", "nuts", "--out", "fit", "--force"];
+                let fitted = on(ranks, &sandbox, &[&["campaign", "fit"], &own[..], &more].concat());
+                assert!(fitted.status.success(), "{fitted:?}");
+                sandbox.read("fit/summary.json")
+            });
+            (std::fs::read(sandbox.path(&name)).unwrap(), fit)
+        });
+        assert!(one == two && one == four, "{tier}");
+    }
+}
+
+#[test]
+fn a_bad_night_or_another_model_on_one_rank_adds_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.line("simulate campaign.toml --count 4 --out n", 0);
+    let rank = |more: &[&'static str]| {
+        [&["-n", "1", BINARY, "campaign", "add", "a.h5", "campaign.toml", "--data", "n"], more]
+            .concat()
+    };
+    // The second rank has the last of these nights.
+    let missing = ["bad/waterfall.npy", "missing.npy"];
+    sandbox.line("simulate campaign.toml --seed 1 --out bad", 0);
+    for (first, second, message) in [
+        (rank(&[]), rank(&["--set", "twin.noise.sigma=2"]), "differs from the first"),
+        (rank(&[]), rank(&missing[..1]), "differs from the first"),
+        (rank(&missing), rank(&missing), "missing.npy"),
+    ] {
+        let output = mpirun(&sandbox, &[first, vec![":"], second].concat());
+        let text = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && text.contains(message), "{output:?}");
+        assert!(!sandbox.path("a.h5").exists());
+    }
+}

@@ -4,36 +4,6 @@ use serde_json::Value;
 
 use crate::support::*;
 
-impl Sandbox {
-    /// Runs a line of arguments that have no spaces in them, and returns what it printed.
-    #[track_caller]
-    fn line(&self, line: &str, status: i32) -> String {
-        let outcome = self.call(&line.split(' ').collect::<Vec<_>>());
-        assert_eq!(outcome.status, status, "{line}\n{}{}", outcome.stdout, outcome.stderr);
-        outcome.stdout
-    }
-
-    #[track_caller]
-    fn refuses_line(&self, line: &str, parts: &[&str]) {
-        self.refuses(&line.split(' ').collect::<Vec<_>>(), parts);
-    }
-
-    #[track_caller]
-    fn fit_campaign(&self, args: &str, status: i32) -> Value {
-        self.line(&format!("campaign fit --out fit --force {args}"), status);
-        read_json(&self.path("fit/summary.json"))
-    }
-
-    /// The example with some of its text replaced, and more at the end of `[campaign]`.
-    fn variant(&self, changes: &[(&str, &str)], more: &str) {
-        let change = |text: String, &(old, new): &(&str, &str)| {
-            assert!(text.contains(old), "{old}");
-            text.replace(old, new)
-        };
-        self.write("own.toml", changes.iter().fold(self.read("campaign.toml"), change) + more);
-    }
-}
-
 #[track_caller]
 fn assert_recovers(summary: &Value, truth: &[(&str, &[f64])]) {
     for (name, values) in truth {
@@ -306,4 +276,84 @@ fn a_night_that_saturates_the_digitiser_is_refused() {
         "campaign add b.h5 tour.toml --set twin.adc.n_bits=9 --data loud",
         &["saturates", "flag"],
     );
+}
+
+#[test]
+fn a_twin_that_is_wrong_within_its_basis_fails_the_fit() {
+    let sandbox = Sandbox::new();
+    let centre = "[latents]\ncentre = { into = \"global_signal.centre\", prior = \"uniform(70 MHz, 80 MHz)\" }";
+    let support = "basis.support = { centre = [\"70 MHz\", \"80 MHz\"], depth = [0, 1], foreground = [-200, 2600] }";
+    // Each night alone is too noisy to show that the trough is too wide, and then quiet enough.
+    for (sigma, count, words) in [
+        ("50 mK", 100, "the best fit cannot give"),
+        ("5 mK", 10, "10 of the 10 nights are suspect"),
+    ] {
+        let changes = [("[latents]", centre), ("count = 32", "count = 2"), ("1 K", sigma)];
+        sandbox.variant(&changes, support);
+        let wide = "--set twin.global_signal.width=5.5MHz";
+        sandbox.line(&format!("simulate own.toml --count {count} --out n --force {wide}"), 0);
+        sandbox.line(&format!("campaign add {count}.h5 own.toml --data n"), 0);
+        let summary = sandbox.fit_campaign(&format!("{count}.h5 own.toml --engine map"), 3);
+        assert!(text(&summary["problems"][0]).contains(words), "{}", summary["problems"]);
+        assert!(sandbox.line(&format!("campaign show {count}.h5 own.toml"), 0).contains(words));
+    }
+}
+
+#[test]
+fn a_folder_gives_only_the_nights_that_simulate_wrote() {
+    let sandbox = Sandbox::new();
+    sandbox.line("simulate campaign.toml --count 3 --out n", 0);
+    std::fs::rename(sandbox.path("n/waterfall-00002.npy"), sandbox.path("n/waterfall-flags.npy"))
+        .unwrap();
+    assert!(sandbox.line("campaign add a.h5 campaign.toml --data n", 0).contains("Added 2 nights"));
+    sandbox.refuses_line("campaign add b.h5 campaign.toml --data n --time nan", &["its time"]);
+}
+
+#[test]
+fn another_site_is_another_model_but_another_start_is_not() {
+    let sandbox = Sandbox::new();
+    sandbox.line("simulate campaign.toml --count 2 --out n", 0);
+    let add = |night: usize, site: &str| {
+        format!(
+            "campaign add a.h5 campaign.toml --data n/waterfall-0000{night}.npy --set site={site}"
+        )
+    };
+    sandbox.line(&add(0, "{latitude=53,lst_hours=1}"), 0);
+    sandbox.refuses_line(&add(1, "{latitude=-53,lst_hours=1}"), &["`site.latitude` was 53"]);
+    sandbox.line(&add(1, "{latitude=53,lst_hours=2}"), 0);
+}
+
+#[test]
+fn nights_in_one_call_cannot_give_a_nuisance_two_priors() {
+    let sandbox = Sandbox::new();
+    let air = "air = { into = \"atmosphere.t_atm\", prior = \"normal(3, 0.5)\"";
+    let timed = "air = { bind = { \"atmosphere.t_atm\" = \"mean(air)\" }, size = \"time\", prior = \"normal(3 + t/100, 0.5)\"";
+    sandbox.variant(&[(air, timed), ("count = 32", "count = 4")], "");
+    for (seed, step) in [(1, 10), (2, 20)] {
+        let options = format!("--format rhino --seed {seed} --set grid.time.step={step}s");
+        sandbox.line(&format!("simulate own.toml {options} --out {step}"), 0);
+    }
+    sandbox.refuses_line("campaign add a.h5 own.toml --data 10 20", &["the prior of `air`"]);
+}
+
+#[test]
+#[ignore = "needs a Python in $RHEPLICANT_PYTHON"]
+fn ten_times_the_nights_take_little_more_memory() {
+    let sandbox = Sandbox::new();
+    let script = "import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)";
+    let [few, many] = ["100", "1000"].map(|count| {
+        sandbox.line(&format!("simulate campaign.toml --count {count} --out {count}"), 0);
+        let python = std::env::var_os("RHEPLICANT_PYTHON").expect("set RHEPLICANT_PYTHON");
+        let output = std::process::Command::new(python)
+            .args(["-c", script, env!("CARGO_BIN_EXE_rheplicant"), "campaign", "add"])
+            .args([&format!("{count}.h5"), "campaign.toml", "--data", count])
+            .env("RAYON_NUM_THREADS", "2")
+            .current_dir(sandbox.0.path())
+            .output()
+            .unwrap();
+        String::from_utf8_lossy(&output.stdout).trim().parse::<f64>().unwrap()
+    });
+    assert!(many < 1.2 * few, "{few} and {many}");
 }

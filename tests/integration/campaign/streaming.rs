@@ -43,7 +43,8 @@ fn streaming_equals_the_batch_in_any_order_and_grouping() {
 
         // A chain with no memory is the same bag, and so is a prior that a global sets.
         let zero = Transition::new(Array::full([sizes[1]; 2], 0.0), 2.5, 2.5).about(0.4);
-        let chain = theta_and_air(sizes, Prior::normal(0.0, 1.0)).linked("air", zero).build().unwrap();
+        let chain =
+            theta_and_air(sizes, Prior::normal(0.0, 1.0)).linked("air", zero).build().unwrap();
         same("chain", memory_of(&chain, &cases).log_likelihood(&at(&theta)).unwrap(), likelihood);
     }
 }
@@ -60,9 +61,7 @@ fn a_twins_nights_give_the_posterior_and_evidence_of_one_long_night() {
                 .observe(data, NoiseModel::of_stage("noise").flagged(flags));
             WAVES
                 .iter()
-                .fold(builder, |builder, name| {
-                    declare(builder, name, Prior::normal(10.0, 400.0))
-                })
+                .fold(builder, |builder, name| declare(builder, name, Prior::normal(10.0, 400.0)))
                 .build()
                 .unwrap()
         };
