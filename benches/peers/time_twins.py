@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from rheplicant import AbstractOperator, State, radio
+from rheplicant import AbstractOperator, State
 from rheplicant import inference as inf
 from time_reference import NOISE_STD, Times, couplings, posterior_of, reflections, space, time_gradient, tour
 
@@ -49,6 +49,20 @@ class Ripple(AbstractOperator):
         return state.with_data(state.data * (1 + self.amplitude * wave))
 
 
+class Network(AbstractOperator):
+    """The spectral surrogate. The reference's own holds a function, so its weights cannot be latents."""
+
+    requires: ClassVar = ("data", "coords.freq")
+    provides: ClassVar = ("data",)
+    graph_node: ClassVar = "bandpass"
+    weights: list[jax.Array]
+
+    def __call__(self, state: State) -> State:
+        w = self.weights
+        hidden = jnp.tanh((state.coords.freq[:, None] - 72.5e6) / 12.5e6 @ w[0] + w[1])
+        return state.with_data(state.data * jnp.exp(jnp.tanh(hidden @ w[2] + w[3]) @ w[4] + w[5])[:, 0])
+
+
 def gradient(name: str, n_time: int, n_freq: int) -> Times:
     a = jnp.array
     extra = {
@@ -70,8 +84,8 @@ def gradient(name: str, n_time: int, n_freq: int) -> Times:
     def member(node: str, field: str) -> Callable[[Any], jax.Array]:
         return lambda p: getattr(p[node], field)
 
-    def weights(layer: int, field: str) -> Callable[[Any], jax.Array]:
-        return lambda p: getattr(p["bandpass"].mlp.layers[layer], field)
+    def weights(index: int) -> Callable[[Any], jax.Array]:
+        return lambda p: p["bandpass"].weights[index]
 
     paths = {
         "ionosphere": ["ionosphere.tau0", "ionosphere.t_e"],
@@ -82,10 +96,11 @@ def gradient(name: str, n_time: int, n_freq: int) -> Times:
     for path in paths.get(name, []):
         free(path, member(*path.split(".")))
     if name == "network":
-        twin = twin.replace_node("bandpass", radio.NeuralOperator.create(jax.random.key(2), f_min=60e6, f_max=85e6))
-        for layer in range(3):
-            for field in ("weight", "bias"):
-                free(f"{field}{layer}", weights(layer, field), 1.0)
+        shapes = [(1, 16), (16,), (16, 16), (16,), (16, 1), (1,)]
+        start = [0.01 * jax.random.normal(jax.random.key(2), shape) for shape in shapes]
+        twin = twin.replace_node("bandpass", Network(start))
+        for index in range(len(shapes)):
+            free(f"weights{index}", weights(index), 1.0)
     if name == "reflections":
         gamma = reflections(state.coords.freq, 4)
 

@@ -129,7 +129,7 @@ pub fn gradients(size: [usize; 2]) -> Result<Value> {
     let (observed, start) = (tour.observe()?, Instant::now());
     let model = tour.model(&observed, true, true)?;
     let (mut density, mut stream) = (model.batch_density()?, Key::new(2).stream());
-    let points = Array::from_fn([BATCH, model.target().dim()], |_, _| 0.01 * stream.normal());
+    let points = Array::from_fn([BATCH, model.dim()], |_, _| 0.01 * stream.normal());
     let points = Batch::from(points).moved(&tour.execution)?;
     clock(start, 1, || {
         drop(black_box(density.evaluate(&points)?[0].read()?));
@@ -145,9 +145,8 @@ pub fn gradient(size: [usize; 2]) -> Result<Value> {
 }
 
 pub fn time_gradient(model: &Model, size: [usize; 2], start: Instant) -> Result<Value> {
-    let target = model.target();
     let (mut evaluator, mut point, mut gradient) =
-        (target.evaluator()?, target.start(), vec![0.0; target.dim()]);
+        (model.evaluator()?, model.start(), vec![0.0; model.dim()]);
     let repeats = 3.max((1 << 19) / (size[0] * size[1]));
     clock(start, repeats, || {
         for _ in 0..repeats {

@@ -4,8 +4,8 @@ use std::f64::consts::TAU;
 use std::time::Instant;
 
 use rheplicant::burn::{self, module::Module};
-use rheplicant::{At, Field, Key, Operator, Parameter, State, Varies, var};
-use rheplicant_infer::{NoiseModel, Prior};
+use rheplicant::{At, Key, Operator, Parameter, State, Varies, var};
+use rheplicant_infer::{Latent, NoiseModel, Prior};
 use rheplicant_learn::Surrogate;
 use rheplicant_radio::Ionosphere;
 use serde_json::Value;
@@ -83,9 +83,8 @@ pub fn gradient(name: &str, size: [usize; 2]) -> Result<Value> {
         }
         "network" => model.free_all("bandpass", Prior::normal(0.0, 1.0)),
         "reflections" => ["re", "im"].into_iter().fold(model, |model, part| {
-            let per_channel = Field::per_channel(vec![0.1; size[1]]);
             model
-                .latent(part, Prior::normal(per_channel, 0.1))
+                .latent(part, Latent::new(Prior::normal(0.1, 0.1)).shape([1, size[1]]))
                 .bind(&format!("noise_wave.gamma_src.antenna.{part}"), var(part))
         }),
         "free_gain" => model.free("gain.gain", near(1.0)),

@@ -70,7 +70,6 @@ impl Error {
     }
 }
 
-
 /// Past this, rounding changes the variance of a field's smoothest modes by over about 0.2%.
 const MAX_CONDITION: f64 = 1e14;
 

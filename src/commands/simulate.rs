@@ -44,13 +44,17 @@ enum Format {
     Rhino,
 }
 
+/// Whether a night is written under this name.
+pub fn is_night(name: &str) -> bool {
+    let is_number = |text: &str| text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_digit());
+    let stem = name.strip_suffix(".npy").or(name.strip_suffix(".hdf5"));
+    stem.is_some_and(|stem| {
+        stem == "waterfall" || stem.strip_prefix("waterfall-").is_some_and(is_number)
+    })
+}
+
 fn is_result(name: &str) -> bool {
-    let is_night = |stem: &str| {
-        let number = stem.strip_prefix("waterfall-").filter(|number| number.len() == 5);
-        stem == "waterfall" || number.is_some_and(|n| n.bytes().all(|byte| byte.is_ascii_digit()))
-    };
-    [REPORT, "time.npy", "freq.npy", "switch.npy"].contains(&name)
-        || name.strip_suffix(".npy").or(name.strip_suffix(".hdf5")).is_some_and(is_night)
+    [REPORT, "time.npy", "freq.npy", "switch.npy"].contains(&name) || is_night(name)
 }
 
 impl Simulate {

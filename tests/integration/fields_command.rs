@@ -166,22 +166,6 @@ prior = {{ kind = \"matern\", weight = 1, {prior} }}\n[fit]\nwithout = [\"noise\
 }
 
 #[test]
-fn a_campaign_needs_a_weight() {
-    let sandbox = Sandbox::new();
-    small(&sandbox, "", r#"{ kind = "matern", length = "300 s", mean = 1 }"#);
-    assert_eq!(
-        sandbox.call(&["simulate", "small.toml", "--count", "2", "--out", "nights"]).status,
-        0
-    );
-    let add = ["campaign", "add", "season.h5", "small.toml", "--data", "nights"];
-    sandbox.refuses(&add, &["latents.gain.prior", "`weight`"]);
-    small(&sandbox, "", r#"{ kind = "matern", length = "300 s", mean = 1, weight = 2000 }"#);
-    assert_eq!(sandbox.call(&add).status, 0);
-    small(&sandbox, "", r#"{ kind = "matern", length = "300 s", mean = 1, weight = "evidence" }"#);
-    sandbox.refuses(&["campaign", "fit", "season.h5", "small.toml"], &["`weight`"]);
-}
-
-#[test]
 fn priors_that_cannot_work_are_refused_with_what_to_try() {
     let sandbox = Sandbox::new();
     let row =

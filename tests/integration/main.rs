@@ -31,6 +31,7 @@ mod latent_gaussian;
 mod learning;
 mod learning_command;
 mod learning_posterior;
+mod long_kernels;
 mod manual;
 mod map_making;
 mod models;

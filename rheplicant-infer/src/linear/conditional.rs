@@ -75,7 +75,7 @@ impl Conditional<'_> {
             .solve(&mut mean, &self.tilt, &guide, self.settings)
             .map_err(|error| match error {
             Error::NotConverged { error, .. } if !error.is_finite() => {
-                no_start(&self.block.model.target(), point)
+                no_start(&self.block.model, point)
             }
             error => error,
         })?;

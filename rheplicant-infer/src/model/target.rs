@@ -16,11 +16,6 @@ pub(crate) struct View<'a> {
 }
 
 impl Model {
-    /// The posterior over standard coordinates. A model is itself a [`Target`].
-    pub fn target(&self) -> impl Target + '_ {
-        self.clone()
-    }
-
     fn worker(&self, jacobian: bool) -> Box<dyn Evaluator + '_> {
         Box::new(Worker {
             model: self,

@@ -23,7 +23,6 @@ impl Posterior {
         let file = H5File::create(path)?;
         let group = file.create_group("posterior")?;
         group.set_attr_string("inference_library", "rheplicant")?;
-        group.set_attr_numeric("format_version", &1u32)?;
         group.set_attr_string("engine", &self.engine)?;
         self.write_record(&group)?;
         let [chain, draw] = self.axes(&group)?;

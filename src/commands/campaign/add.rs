@@ -10,6 +10,7 @@ use rheplicant_infer::{Driver, Progress};
 
 use super::{Waivers, nights, read};
 use crate::commands::Input;
+use crate::commands::simulate;
 use crate::experiment::Nights;
 use crate::failure::{Failure, Result};
 use crate::output::say;
@@ -123,7 +124,8 @@ impl Add {
                 files.push(path.clone());
                 continue;
             };
-            let is_night = |entry: &DirEntry| is_simulated(&entry.file_name().to_string_lossy());
+            let is_night =
+                |entry: &DirEntry| simulate::is_night(&entry.file_name().to_string_lossy());
             let mut own: Vec<_> =
                 entries.flatten().filter(is_night).map(|entry| entry.path()).collect();
             if own.is_empty() {
@@ -137,13 +139,4 @@ impl Add {
         }
         Ok(files)
     }
-}
-
-/// Only these names are sure to be nights, and to sort in the order of time.
-fn is_simulated(name: &str) -> bool {
-    let stem = name.strip_suffix(".npy").or(name.strip_suffix(".hdf5"));
-    let is_number = |text: &str| text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_digit());
-    stem.is_some_and(|stem| {
-        stem == "waterfall" || stem.strip_prefix("waterfall-").is_some_and(is_number)
-    })
 }

@@ -28,9 +28,6 @@ pub const KEYS: &[&str] = &[
     "bias_tolerance",
 ];
 
-/// The kinds of prior that have a `weight`.
-const WEIGHTED: [&str; 4] = ["matern", "tv", "sparse", "maxent"];
-
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
     Global,
@@ -103,7 +100,6 @@ impl Experiment {
         let mut parts = Factorization::of(model).map_err(|error| self.blame(error))?;
         let section = self.document.require("latents")?;
         for (name, item) in section.entries()? {
-            super::fields::require_weight(item)?;
             if is_timescale(section, name, item)? {
                 parts = parts.latent(name, latents::latent(item, None, None, self.state.grid())?);
             }
@@ -122,18 +118,11 @@ impl Experiment {
     /// Refuses a field prior whose weight is left to the data. `run` chooses it from a night's own
     /// residuals, which the stored rows do not have.
     fn require_weights(&self) -> Result<()> {
-        for latent in self.document.require("latents")?.entries()?.values() {
-            let prior = latent.nearest(&["prior"]);
-            let kind = prior.get("kind").map(Item::text).transpose()?;
-            let is_given = prior.get("weight").is_some_and(|weight| weight.number().is_ok());
-            if kind.is_some_and(|kind| WEIGHTED.contains(&kind)) && !is_given {
-                return Err(prior.nearest(&["weight"]).error(
-                    "a campaign cannot leave this prior's weight to the data; give `weight` as a \
-                     number, such as the one that `run` reports for a night",
-                ));
-            }
-        }
-        Ok(())
+        self.document
+            .require("latents")?
+            .entries()?
+            .values()
+            .try_for_each(super::fields::require_weight)
     }
 
     /// Where a basis is built or the noise is frozen: at a latent's `init`, or else the twin's own

@@ -100,7 +100,7 @@ fn penalty_of(latent: &Item) -> Option<&Item> {
 pub fn require_weight(latent: &Item) -> Result<()> {
     match penalty_of(latent) {
         Some(prior) if weight(prior)?.1.is_none() => Err(prior.error(
-            "a campaign cannot choose this prior's weight; give `weight` a number, such as the one \
+            "a campaign cannot choose this prior's weight; give `weight` as a number, such as the one \
              that `run` finds for a night",
         )),
         _ => Ok(()),

@@ -159,7 +159,8 @@ impl Frame<'_> {
     /// The pinned registers that change with the row, or else the others.
     fn select(&self, by_row: bool) -> Vec<(usize, Operand)> {
         let all = self.pinned.iter().copied().enumerate();
-        all.filter(|(_, operand)| (operand.row_stride > 0 || operand.table.is_some()) == by_row).collect()
+        all.filter(|(_, operand)| (operand.row_stride > 0 || operand.table.is_some()) == by_row)
+            .collect()
     }
 
     fn fill_pinned(&mut self, sums: usize, by_row: bool) -> Result {

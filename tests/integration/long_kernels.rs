@@ -1,0 +1,82 @@
+//! Kernels with more values, sums and gathers than there are registers, against plain loops.
+
+use burn::tensor::Tensor;
+use rheplicant::{Array, Execution, Key};
+use rheplicant_compile::{Error, Function, Port};
+
+use crate::compiler::{evaluate, function, indices};
+use crate::support::close;
+
+const TERMS: usize = 40;
+
+/// Each term reads the table under a switch of its own.
+fn switch(term: usize, row: usize) -> usize {
+    (row * (term + 1) + row / (term + 1) + term) % 3
+}
+
+fn check(shape @ [rows, columns]: [usize; 2]) {
+    let mut stream = Key::new(columns as u64).stream();
+    let inputs =
+        [shape, [3, columns], [rows, 1]].map(|shape| Array::from_fn(shape, |_, _| stream.normal()));
+    let ports = inputs.iter().map(|input| Port::hot(input.shape())).collect();
+    let compiled = Function::<Error>::new(ports, &Execution::Compiled, move |x, device| {
+        let term = |k: usize| {
+            let picked = indices((0..rows).map(|row| switch(k, row)).collect(), device);
+            let scale = (x[2].clone() + k as f64).abs();
+            (x[0].clone() - x[1].clone().select(0, picked)).abs()
+                / (x[0].clone().square() + scale).sqrt()
+        };
+        let terms: Vec<_> = (0..TERMS).map(term).collect();
+        // Every term is needed again after the last is made.
+        let total = terms.iter().cloned().reduce(Tensor::add).unwrap();
+        let sums =
+            terms.into_iter().enumerate().map(|(k, term)| match (k % 3, term - total.clone()) {
+                (2, gap) => gap.sum().reshape([1, 1]),
+                (axis, gap) => gap.sum_dim(axis),
+            });
+        Ok([total.clone()].into_iter().chain(sums).collect())
+    });
+    let found = evaluate(&compiled.unwrap(), &inputs);
+
+    let [x, table, column] = &inputs;
+    let term = |k: usize, i: usize, j: usize| {
+        let scale = (column.at(i, 0) + k as f64).abs();
+        (x.at(i, j) - table.at(switch(k, i), j)).abs() / (x.at(i, j) * x.at(i, j) + scale).sqrt()
+    };
+    let total = Array::from_fn(shape, |i, j| (0..TERMS).map(|k| term(k, i, j)).sum());
+    let mut sums = Vec::new();
+    for k in 0..TERMS {
+        let gap = |i, j| term(k, i, j) - total.at(i, j);
+        let by_row = (0..rows).map(|i| (0..columns).map(|j| gap(i, j)).sum::<f64>());
+        match k % 3 {
+            0 => sums.extend((0..columns).map(|j| (0..rows).map(|i| gap(i, j)).sum::<f64>())),
+            1 => sums.extend(by_row),
+            _ => sums.push(by_row.sum()),
+        }
+    }
+    let (each, summed) = found.split_at(rows * columns);
+    close(format!("{shape:?}"), each, total.values(), 1e-13);
+    assert_eq!(summed.len(), sums.len());
+    for (found, sum) in summed.iter().zip(sums) {
+        close(format!("a sum of {shape:?}"), &[*found], &[sum], 1e-12);
+    }
+}
+
+#[test]
+fn a_long_kernel_is_right_at_every_width() {
+    (1..=17).for_each(|columns| check([29, columns]));
+    [[1, 1], [1, 21], [1000, 1], [400, 223], [40, 1001]].into_iter().for_each(check);
+}
+
+#[test]
+fn the_lanes_past_the_end_of_a_row_never_reach_a_sum() {
+    for columns in 1..=17 {
+        let ports = vec![Port::hot([5, columns]), Port::hot([1, columns])];
+        // Those lanes would hold 0 / 0.
+        let ratios = function(ports, &Execution::Compiled, |x, _| {
+            (x[1].clone() / x[0].clone()).sum().reshape([1, 1])
+        });
+        let inputs = [Array::full([5, columns], 2.0), Array::full([1, columns], 6.0)];
+        assert_eq!(evaluate(&ratios, &inputs), [15.0 * columns as f64]);
+    }
+}
