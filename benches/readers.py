@@ -51,7 +51,7 @@ header = titles + " Abs(Phi)[dBi] Phase(Phi)[deg.] Ax.Ratio[dB]\\n-----"
 np.savetxt(path, rows, fmt=["%8.3f"] * 2 + ["%19.3e"] * 6, header=header, comments="")
 """
 
-MAP_PEERS = {"healpy": ("import healpy as hp", "hp.read_map(path, field=None, dtype='f8')")}
+MAP_PEERS = {"healpy": ("import healpy as hp", "hp.read_map(path, field=None, dtype=float)")}
 FAR_FIELD_PEERS = {
     "Python rheplicant": (
         "import limTOD.cstbeam, rheplicant.radio.beams as r",

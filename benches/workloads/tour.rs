@@ -38,7 +38,16 @@ pub struct Tour {
 }
 
 impl Tour {
-    pub fn new([samples, channels]: [usize; 2], positions: usize) -> Result<Self> {
+    pub fn new(size: [usize; 2], positions: usize) -> Result<Self> {
+        Self::with_antenna(size, positions, Gamma::open())
+    }
+
+    /// With `antenna` at the far end of the antenna's cable.
+    pub fn with_antenna(
+        [samples, channels]: [usize; 2],
+        positions: usize,
+        antenna: Gamma,
+    ) -> Result<Self> {
         let grid = Grid::new(
             linspace(0.0, 2.0 * (samples as f64 - 1.0), samples),
             linspace(60e6, 85e6, channels),
@@ -47,7 +56,7 @@ impl Tour {
         let waves = positions.iter().fold(
             NoiseWave::new(Gamma::resistive(45.0)),
             |waves, &(name, _, ohms, length, loss)| {
-                let end = if ohms.is_finite() { Gamma::resistive(ohms) } else { Gamma::open() };
+                let end = if ohms.is_finite() { Gamma::resistive(ohms) } else { antenna.clone() };
                 waves.source(name, end.cable(length, loss))
             },
         );

@@ -4,10 +4,10 @@ use std::f64::consts::TAU;
 use std::time::Instant;
 
 use rheplicant::burn::{self, module::Module};
-use rheplicant::{At, Key, Operator, Parameter, State, Varies, var};
-use rheplicant_infer::{Latent, NoiseModel, Prior};
+use rheplicant::{At, Field, Key, Operator, Parameter, State, Varies};
+use rheplicant_infer::{NoiseModel, Prior};
 use rheplicant_learn::Surrogate;
-use rheplicant_radio::Ionosphere;
+use rheplicant_radio::{Gamma, Ionosphere};
 use serde_json::Value;
 
 use crate::Result;
@@ -49,7 +49,12 @@ impl Operator for Ripple {
 }
 
 pub fn gradient(name: &str, size: [usize; 2]) -> Result<Value> {
-    let mut tour = Tour::new(size, if name == "unswitched" { 1 } else { 4 })?;
+    let flat = || Field::per_channel(vec![0.1; size[1]]);
+    let mut tour = match name {
+        "unswitched" => Tour::new(size, 1),
+        "reflections" => Tour::with_antenna(size, 4, Gamma::new(flat(), flat())),
+        _ => Tour::new(size, 4),
+    }?;
     let (twin, grid) = (&tour.twin, tour.state.grid());
     tour.twin = match name {
         "ionosphere" => {
@@ -82,11 +87,9 @@ pub fn gradient(name: &str, size: [usize; 2]) -> Result<Value> {
             if name == "full_grid" { model.free("cw_tone.drift", near(0.1)) } else { model }
         }
         "network" => model.free_all("bandpass", Prior::normal(0.0, 1.0)),
-        "reflections" => ["re", "im"].into_iter().fold(model, |model, part| {
-            model
-                .latent(part, Latent::new(Prior::normal(0.1, 0.1)).shape([1, size[1]]))
-                .bind(&format!("noise_wave.gamma_src.antenna.{part}"), var(part))
-        }),
+        "reflections" => model
+            .free("noise_wave.gamma_src.antenna.re", Prior::normal(0.1, 0.1))
+            .free("noise_wave.gamma_src.antenna.im", Prior::normal(0.1, 0.1)),
         "free_gain" => model.free("gain.gain", near(1.0)),
         _ => model,
     };

@@ -47,7 +47,8 @@ impl Array {
 
     /// A matrix whose entries are `entry(row, column)`.
     pub fn from_fn(shape: Shape, mut entry: impl FnMut(usize, usize) -> f64) -> Self {
-        let mut values = Vec::with_capacity(size(shape));
+        let mut values = crate::zeros(size(shape));
+        values.clear();
         for row in 0..shape[0] {
             values.extend((0..shape[1]).map(|column| entry(row, column)));
         }

@@ -37,6 +37,8 @@ mod trace;
 
 pub use array::{Array, Shape};
 pub use batch::Batch;
+#[doc(hidden)]
+pub use cpu::zeros;
 pub use device::Execution;
 pub use error::Error;
 pub use function::{Function, Port};

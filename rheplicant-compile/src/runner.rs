@@ -34,7 +34,10 @@ impl Plan {
         let pruned = prune(program);
         let program = pruned.as_ref().unwrap_or(program);
         match gpu {
-            None => Self::Cpu(cpu::Plan::new(program, ports).into()),
+            None => {
+                let folded = cpu::fold_sums(program);
+                Self::Cpu(cpu::Plan::new(folded.as_ref().unwrap_or(program), ports).into())
+            }
             // This follows differentiation, so a transpose has its own code and not the gradient of another's.
             Some(gpu) => program.in_tensor_code().map_or_else(Self::Refused, |plain| {
                 Self::Gpu(gpu::Plan::new(gpu, plain.as_ref().unwrap_or(program), ports).into())

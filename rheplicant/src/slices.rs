@@ -2,28 +2,55 @@
 
 use std::borrow::Borrow;
 
+use pulp::Arch;
+pub use rheplicant_compile::zeros;
+
 use crate::Stream;
+
+/// From this length it pays to choose the widest SIMD. The choice never changes a result.
+const LONG: usize = 48;
 
 /// The sum of products, over the length of the shorter list.
 #[inline]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     let len = a.len().min(b.len());
-    // Four running sums, so that the additions need not wait for each other.
-    let ((a4, a_rest), (b4, b_rest)) = (a[..len].as_chunks::<4>(), b[..len].as_chunks::<4>());
-    let sums = a4
-        .iter()
-        .zip(b4)
-        .fold([0.0; 4], |sums, (a, b)| std::array::from_fn(|i| sums[i] + a[i] * b[i]));
-    a_rest
-        .iter()
-        .zip(b_rest)
-        .fold((sums[0] + sums[1]) + (sums[2] + sums[3]), |sum, (a, b)| sum + a * b)
+    let (a, b) = (&a[..len], &b[..len]);
+    if len < LONG { dot_in::<4>(a, b) } else { Arch::new().dispatch(|| dot_in::<16>(a, b)) }
+}
+
+/// With `N` running sums, so that the additions need not wait for each other.
+#[inline(always)]
+fn dot_in<const N: usize>(a: &[f64], b: &[f64]) -> f64 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<N>(), b.as_chunks::<N>());
+    let (mut sums, mut count) = ([0.0; N], N);
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..N {
+            sums[lane] += a[lane] * b[lane];
+        }
+    }
+    while count > 1 {
+        count /= 2;
+        for lane in 0..count {
+            sums[lane] += sums[lane + count];
+        }
+    }
+    a_rest.iter().zip(b_rest).fold(sums[0], |sum, (a, b)| sum + a * b)
 }
 
 /// `y += scale * x`, over the length of the shorter list.
 #[inline]
 pub fn add_scaled(y: &mut [f64], scale: f64, x: &[f64]) {
-    y.iter_mut().zip(x).for_each(|(y, x)| *y += scale * x);
+    let is_long = x.len() >= LONG;
+    let mut add = || y.iter_mut().zip(x).for_each(|(y, x)| *y += scale * x);
+    if is_long { Arch::new().dispatch(add) } else { add() }
+}
+
+/// The lists end to end.
+pub fn joined(lists: Vec<Vec<f64>>) -> Vec<f64> {
+    let mut all = zeros(lists.iter().map(Vec::len).sum());
+    all.clear();
+    lists.into_iter().for_each(|list| all.extend_from_slice(&list));
+    all
 }
 
 /// The largest absolute value, or NaN if there is one.
@@ -79,8 +106,8 @@ mod tests {
 
     #[test]
     fn a_dot_product_ends_with_the_shorter_list() {
-        let counts: Vec<f64> = (1..=11).map(f64::from).collect();
-        for len in 0..=11 {
+        let counts: Vec<f64> = (1..=99).map(f64::from).collect();
+        for len in 0..=99 {
             let squares = (len * (len + 1) * (2 * len + 1) / 6) as f64;
             assert_eq!(dot(&counts[..len], &counts), squares);
             assert_eq!(dot(&counts, &counts[..len]), squares);

@@ -83,7 +83,9 @@ impl Simulate {
                     bar.advance();
                 }
                 if first == 0 {
-                    let waterfall = Array::new(shape, batch.row_values(0).to_vec());
+                    let mut values = batch.into_values();
+                    values.truncate(shape[0] * shape[1]);
+                    let waterfall = Array::new(shape, values);
                     let device = experiment.device(simulator.fallback());
                     self.report(&experiment, &waterfall.map_err(Failure::new)?, &device, folder)?;
                 }

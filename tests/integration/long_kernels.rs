@@ -80,3 +80,15 @@ fn the_lanes_past_the_end_of_a_row_never_reach_a_sum() {
         assert_eq!(evaluate(&ratios, &inputs), [15.0 * columns as f64]);
     }
 }
+
+#[test]
+fn a_large_sum_of_constants_survives_a_change_of_a_slow_input() {
+    let ports = vec![Port::hot([1, 100]), Port::slow(Array::scalar(1.0))];
+    let scaled = function(ports, &Execution::Compiled, |x, device| {
+        let counts = Array::from_fn([300, 100], |row, column| (row + column) as f64);
+        counts.to_tensor(device).sum_dim(0) * x[1].clone() + x[0].clone()
+    });
+    let want: Vec<_> =
+        (0..100).map(|column| f64::from(2 * (299 * 150 + 300 * column) + 1)).collect();
+    assert_eq!(evaluate(&scaled, &[Array::full([1, 100], 1.0), Array::scalar(2.0)]), want);
+}

@@ -91,7 +91,7 @@ impl Clone for Machine {
 
 /// Fresh memory. A large block asks for huge pages, as NumPy's do: faulting in small ones can take
 /// as long as the arithmetic that fills them.
-pub(crate) fn zeros(len: usize) -> Vec<f64> {
+pub fn zeros(len: usize) -> Vec<f64> {
     let values = vec![0.0; len];
     #[cfg(target_os = "linux")]
     if len >= 1 << 19 {

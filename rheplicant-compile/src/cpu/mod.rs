@@ -5,6 +5,7 @@
 //! Where it can, `native` turns the arithmetic in those instructions into machine code.
 
 mod encode;
+mod fold;
 mod kernel;
 mod loops;
 mod machine;
@@ -12,6 +13,8 @@ mod native;
 mod plan;
 pub(crate) mod random;
 
+pub(crate) use fold::fold_sums;
 pub(crate) use loops::scalar_result;
-pub(crate) use machine::{Machine, zeros};
+pub(crate) use machine::Machine;
+pub use machine::zeros;
 pub(crate) use plan::Plan;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use faer::Mat;
-use rheplicant::slices::dot;
+use rheplicant::slices::{dot, joined};
 use rheplicant::{Array, Field};
 use rheplicant_compile::Linearity;
 
@@ -232,7 +232,7 @@ impl Gaussian {
             physical.run(&[&point], &mut [&mut values])?;
             Ok(block.own(&values))
         })?;
-        Ok(Array::new([count, dim], rows.into_iter().flatten().collect())?)
+        Ok(Array::new([count, dim], joined(rows))?)
     }
 
     /// The draws in standard coordinates, end to end, where there is no exact factor to make them.

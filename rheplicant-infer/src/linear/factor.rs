@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use faer::Mat;
-use rheplicant::slices::dot;
+use rheplicant::slices::{add_scaled, dot};
 
 /// Which unknowns are local to a group, and which global.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -277,11 +277,11 @@ impl Factor {
     pub fn solve(&self, x: &mut [f64]) {
         let Layout { groups, local, global } = &*self.layout;
         let depth = self.layout.depth();
-        for (i, row) in self.global.iter().enumerate().rev() {
-            let known: f64 =
-                row[i + 1..].iter().zip(&global[i + 1..]).map(|(r, &at)| r * x[at]).sum();
-            x[global[i]] = (x[global[i]] - known) / row[i];
-        }
+        self.on_globals(x, |x| {
+            for (i, row) in self.global.iter().enumerate().rev() {
+                x[i] = (x[i] - dot(&row[i + 1..], &x[i + 1..])) / row[i];
+            }
+        });
         for (k, own) in local.chunks(*groups).enumerate().rev() {
             for (j, other) in local.chunks(*groups).enumerate().skip(k + 1) {
                 self.entry(k, j)
@@ -320,13 +320,24 @@ impl Factor {
                     .sum::<f64>();
             }
         }
-        for (i, row) in self.global.iter().enumerate() {
-            x[global[i]] /= row[i];
-            row[i + 1..]
-                .iter()
-                .zip(&global[i + 1..])
-                .for_each(|(r, &at)| x[at] -= r * x[global[i]]);
+        self.on_globals(x, |x| {
+            for (i, row) in self.global.iter().enumerate() {
+                x[i] /= row[i];
+                let solved = x[i];
+                add_scaled(&mut x[i + 1..], -solved, &row[i + 1..]);
+            }
+        });
+    }
+
+    /// Runs `job` on the global unknowns of `x`, side by side.
+    fn on_globals(&self, x: &mut [f64], job: impl FnOnce(&mut [f64])) {
+        let global = &self.layout.global;
+        if global.is_sorted_by(|a, b| a + 1 == *b) {
+            return job(&mut x[global.first().map_or(0, |&first| first)..][..global.len()]);
         }
+        let mut gathered: Vec<_> = global.iter().map(|&at| x[at]).collect();
+        job(&mut gathered);
+        global.iter().zip(gathered).for_each(|(&at, value)| x[at] = value);
     }
 
     /// `x = (R^T R)^-1 x`. Returns the old `x` times the new: a squared distance, for a gradient.

@@ -172,6 +172,9 @@ impl Posterior {
         let [chains, draws] = self.shape();
         let diagnoser = Diagnoser::new(chains, draws).ok().filter(|_| self.kind == Kind::Markov);
         let describe = |element: usize| {
+            if self.exact.is_some() && self.kind != Kind::Markov {
+                return (self.statistics_of(element, &[], None), None);
+            }
             let values: Vec<f64> =
                 (0..chains * draws).map(|draw| self.draw(draw)[element]).collect();
             let frozen =
@@ -204,7 +207,8 @@ impl Posterior {
         diagnoser: Option<&Diagnoser>,
     ) -> Statistics {
         const Z_95: f64 = 1.644_853_626_951_472_2;
-        let count = if self.kind == Kind::Point { f64::NAN } else { values.len() as f64 };
+        let [chains, draws] = self.shape();
+        let count = if self.kind == Kind::Point { f64::NAN } else { (chains * draws) as f64 };
         let count =
             self.weighted.as_ref().filter(|own| own.ess < count).map_or(count, |own| own.ess);
         if let Some([mean, sd]) =

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use num_complex::Complex64;
 use rayon::prelude::*;
+use rheplicant::slices::zeros;
 use rheplicant::{Array, Grid};
 use rust_hdf5::{DatatypeMessage, H5Attribute, H5Dataset, H5File};
 
@@ -132,7 +133,7 @@ impl Hdf5 {
         let wide = (TILE / tall).max(1).next_multiple_of(wide);
         let is_plain = !dataset.is_chunked()
             && dataset.datatype().is_ok_and(|kind| kind == DatatypeMessage::f64_type());
-        let mut values = vec![0.0; (rows - first) * columns];
+        let mut values = zeros((rows - first) * columns);
         let lead = ((first.next_multiple_of(tall) - first) * columns).min(values.len());
         let (head, body) = values.split_at_mut(lead);
         let blocks = [head].into_iter().chain(body.chunks_mut(tall * columns));

@@ -14,6 +14,7 @@ use fitsio_pure::header::{Card, serialize_header};
 use fitsio_pure::primary::build_primary_header;
 use fitsio_pure::value::Value;
 use rheplicant::Array;
+use rheplicant::slices::zeros;
 use rheplicant_radio::{FileError, file_size};
 
 use super::{Frame, HealpixMaps, MapLabel, PixelOrder, checked_pixels, nside_of};
@@ -177,7 +178,7 @@ fn cells(
     let is_blank = |value: f64| {
         !value.is_finite() || [BLANK, bad].iter().any(|b| (value - b).abs() <= 1e-5 * b.abs())
     };
-    let (mut values, mut bytes) = (vec![0.0; columns.len() * rows * repeat], Vec::new());
+    let (mut values, mut bytes) = (zeros(columns.len() * rows * repeat), Vec::new());
     for first in (0..rows).step_by(piece) {
         bytes.resize(piece.min(rows - first) * width, 0);
         file.read_exact(&mut bytes)?;

@@ -12,7 +12,7 @@ use crate::program::{Binary, Compare, Unary};
 pub(super) enum Lanes {
     All,
     Masked,
-    /// Kept apart from `Masked`, since a load must wait long for a masked store.
+    /// Kept apart from `Masked`, since a load waits long for a masked store.
     One,
 }
 
@@ -125,12 +125,36 @@ impl<'a, 'b> Body<'a, 'b> {
                 Ok(self.frame.code.vaddpd(total, total, term)?)
             }
             Some(total) => Ok(self.frame.code.vaddpd(total.k1(), total, term)?),
+            None if self.lanes == Lanes::Masked => self.add_rest(&instruction.out, term),
             None => {
                 self.load(zmm1, &instruction.out)?;
                 self.frame.code.vaddpd(zmm0, zmm1, term)?;
                 self.store(&instruction.out, zmm0)
             }
         }
+    }
+
+    /// Adds the end of a row to memory in whole pieces, which a later row can read back at once.
+    fn add_rest(&mut self, sums: &Operand, term: AsmRegisterZmm) -> Result {
+        let rest = self.frame.run.kernel.space[1] % 8;
+        let (mut address, code) = (self.frame.address(sums)?, &mut *self.frame.code);
+        code.vmovapd(zmm0, term)?;
+        for piece in [4, 2, 1].into_iter().filter(|piece| rest & piece != 0) {
+            match piece {
+                4 => code
+                    .vaddpd(ymm1, ymm0, ymmword_ptr(address))
+                    .and_then(|()| code.vmovupd(ymmword_ptr(address), ymm1)),
+                2 => code
+                    .vaddpd(xmm1, xmm0, xmmword_ptr(address))
+                    .and_then(|()| code.vmovupd(xmmword_ptr(address), xmm1)),
+                _ => code
+                    .vaddsd(xmm1, xmm0, qword_ptr(address))
+                    .and_then(|()| code.vmovsd(qword_ptr(address), xmm1)),
+            }?;
+            code.valignq(zmm0, zmm0, zmm0, piece as i32)?;
+            address = address + 8 * piece as i32;
+        }
+        Ok(())
     }
 }
 

@@ -107,7 +107,10 @@ impl Frame<'_> {
             self.code.set_label(&mut rest)?;
             self.code.kortestb(k1, k1)?;
             self.code.jz(row_done)?;
-            Body::write(self, Lanes::Masked)?;
+            // Tiles are cut at whole vectors, so only the end of a row can be partial.
+            if !width.is_multiple_of(8) {
+                Body::write(self, Lanes::Masked)?;
+            }
             self.code.set_label(&mut row_done)?;
         }
         self.add_sums(sums, true)?;

@@ -1,6 +1,7 @@
 //! The posterior of the latents outside a linear block, as a target.
 
 use burn::tensor::{Device, Tensor};
+use rheplicant::slices::joined;
 use rheplicant::{Field, Stream};
 use rheplicant_compile::{Linearity, Port};
 
@@ -163,7 +164,7 @@ impl Marginal {
                 Ok(values)
             },
         )?;
-        Ok(rows.concat())
+        Ok(joined(rows))
     }
 
     /// From a whole point to the likelihood times the block's prior, and its gradient by the block.
