@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time each workload here and in its peers, side by side, and print a Markdown table.
+"""Time each workload here and in its peers, side by side, and print rows of a Markdown table.
 
     compare.py [--gpu] [--binary PATH] [WORKLOAD ...]
 
@@ -12,14 +12,16 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).resolve().parent
+from timing import HERE, duration, print_row, ratio
+
 GRIDS = [(64, 8), (1024, 256), (4096, 1024), (100, 13), (300, 70), (2000, 20), (50, 3000)]
+TWINS = ["unswitched", "ionosphere", "full_grid", "own_operator", "network", "reflections", "radiometer", "free_gain"]
 POSTERIORS = ["eight_schools", "gp_regr", "kilpisjarvi", "garch"]
 SIZES: dict[str, Sequence[tuple[int, ...]]] = {
     "gradient": GRIDS,
+    **{name: [(90, 12), (1500, 300)] for name in TWINS},
     "forward": GRIDS,
     "draws": [(64, 8), (1024, 256), (200, 50)],
     "nuts": [(64, 8), (200, 50)],
@@ -27,7 +29,7 @@ SIZES: dict[str, Sequence[tuple[int, ...]]] = {
     "custom": [(12, 2), (64, 8)],
     **{name: [()] for name in ("evidence", "evidence_jax", *POSTERIORS)},
     "train": GRIDS,
-    "campaign": [(64, 8), (300, 70), (1024, 256), (4096, 1024)],
+    "campaign": [(64, 8), (1024, 256), (4096, 1024)],
     "drift": [(16, 4)],
     "quadrature": [(64, 64), (128, 64)],
     "synthesis": [(64, 64), (128, 64)],
@@ -38,6 +40,7 @@ SIZES: dict[str, Sequence[tuple[int, ...]]] = {
 }
 # The script and first arguments of each workload that `time_reference.py` does not time.
 PEERS = {
+    **{name: ["time_twins.py", name] for name in TWINS},
     "joint": ["time_nutpie.py"],
     "custom": ["time_emcee.py"],
     "quadrature": ["time_ducc.py", "quadrature"],
@@ -70,16 +73,8 @@ def measure(command: list[str]) -> dict[str, Any]:
     return result
 
 
-def duration(seconds: float) -> str:
-    """A time to three figures, in a fitting unit."""
-    size, unit = next(
-        pair for pair in [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")] if seconds >= pair[0] or pair[1] == "us"
-    )
-    return f"{seconds / size:.3g} {unit}"
-
-
-def row(workload: str, size: tuple[int, ...], bench: list[str]) -> str:
-    """One line of the table. The reference needs minutes for `joint`, so nutpie is its peer."""
+def row(workload: str, size: tuple[int, ...], bench: list[str]) -> None:
+    """Print one line of the table. The reference needs minutes for `joint`, so nutpie is its peer."""
     grid = [str(n) for n in size]
     script = PEERS.get(workload, ["time_reference.py", workload])
     peer = measure([sys.executable, str(HERE / "peers" / script[0]), *script[1:], *grid])
@@ -88,13 +83,16 @@ def row(workload: str, size: tuple[int, ...], bench: list[str]) -> str:
         sys.exit(f"The peer ran on the {peer['device']} and we on the {ours['device']}. Install JAX for this card.")
     if "warm_ess_per_s" in ours:
         warm = [f"{result['warm_ess_per_s']:.0f} ESS/s" for result in (ours, peer)]
-        ratio = ours["warm_ess_per_s"] / peer["warm_ess_per_s"]
+        gain = ours["warm_ess_per_s"] / peer["warm_ess_per_s"]
     else:
         warm = [duration(result["warm_s"]) for result in (ours, peer)]
-        ratio = peer["warm_s"] / ours["warm_s"]
+        gain = peer["warm_s"] / ours["warm_s"]
     own_start, peer_start = (result["first_s"] + result.get("setup_s", 0.0) for result in (ours, peer))
-    first = [duration(own_start), f"{peer_start / own_start:.3g}"]
-    return "| " + " | ".join([f"`{workload}`", " x ".join(grid), *warm, f"{ratio:.1f}", *first]) + " |"
+    first = [duration(own_start), ratio(peer_start / own_start)]
+    against = ratio(gain)
+    if "default_ess_per_s" in peer:
+        against += f" ({ratio(ours['warm_ess_per_s'] / peer['default_ess_per_s'])})"
+    print_row(f"`{workload}`", " x ".join(grid), *warm, against, *first)
 
 
 def main() -> None:
@@ -108,11 +106,9 @@ def main() -> None:
     os.environ.update(
         {"RHEPLICANT_DEVICE": "gpu"} if args.gpu else {"RHEPLICANT_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
     )
-    print("| Workload | Grid | Ours, warm | Peer, warm | Ratio | Our first result | Ratio |")
-    print("|---|---|--:|--:|--:|--:|--:|")
     for name in args.workloads or sizes:
         for size in sizes[name]:
-            print(row(name, size, bench), flush=True)
+            row(name, size, bench)
 
 
 if __name__ == "__main__":

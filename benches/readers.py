@@ -1,20 +1,20 @@
-"""Time `rheplicant inspect` on large instrument files, beside the Python readers.
+#!/usr/bin/env python3
+"""Time `rheplicant inspect` on large instrument files, beside the Python readers, and print rows of a table.
 
-    python benches/readers.py target/release/rheplicant [FILE ...]
+    readers.py PATH_OF_RHEPLICANT [FILE ...]
 
-Ours is the whole command, start-up and statistics included. A peer's is the call alone, and
-its memory is what the call adds to the interpreter's peak.
+Ours is the whole command, start-up and statistics included. A peer's is the call alone.
 """
 
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-REPEATS = 7
+from timing import cost, duration, print_row, ratio
+
+REPEATS = 5
 
 SWEEP = """
 import numpy as np
@@ -83,33 +83,17 @@ FILES = [
 ]
 
 TIMED = """
-import resource, time
+import time
 {setup}
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-before, start = peak(), time.perf_counter()
+start = time.perf_counter()
 {call}
-print(time.perf_counter() - start, peak() - before)
+print(time.perf_counter() - start)
 """
 
 
 def python(code: str, path: Path) -> str:
     script = f"path = {str(path)!r}\n{code}"
     return subprocess.check_output([sys.executable, "-c", script], text=True)
-
-
-def ours(command: str, path: Path) -> list[float]:
-    """Seconds, and peak memory in KiB."""
-    start = time.perf_counter()
-    child = subprocess.Popen([command, "inspect", path], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{command} could not read {path}")
-    return [time.perf_counter() - start, usage.ru_maxrss]
-
-
-def report(path: Path, reader: str, runs: list[list[float]]) -> None:
-    seconds, memory = (statistics.median(column) for column in zip(*runs, strict=True))
-    print(f"{path.name:14}{reader:24}{seconds * 1e3:7.0f} ms{memory / 1024:6.0f} MiB")
 
 
 def main(command: str, *only: str) -> None:
@@ -119,11 +103,11 @@ def main(command: str, *only: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, name)
             python(write, path)
-            report(path, "rheplicant inspect", [ours(command, path) for _ in range(REPEATS)])
+            ours = statistics.median(cost([command, "inspect", path]).seconds for _ in range(REPEATS))
             for peer, (setup, call) in peers.items():
                 code = TIMED.format(setup=setup, call=call)
-                runs = [python(code, path).split() for _ in range(REPEATS)]
-                report(path, peer, [[float(word) for word in run] for run in runs])
+                theirs = statistics.median(float(python(code, path)) for _ in range(REPEATS))
+                print_row(f"`{name}`", peer, duration(ours), duration(theirs), ratio(theirs / ours))
 
 
 if __name__ == "__main__":

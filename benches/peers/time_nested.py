@@ -13,6 +13,7 @@ import os
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -47,6 +48,8 @@ def likelihood(xp: Any) -> Callable[[Any], Any]:
 
 def by_dynesty() -> Run:
     import dynesty
+
+    warnings.filterwarnings("ignore", "The enlargement factor")
 
     def run(seed: int) -> float:
         rng = np.random.default_rng(seed)

@@ -1,13 +1,12 @@
-"""Times the plain joint calibration in NumPy, beside `rheplicant run` on the same folder.
+#!/usr/bin/env python3
+"""Time the plain joint calibration in NumPy beside `rheplicant run`, and print rows of a Markdown table.
 
-    time_calibration.py RHEPLICANT edges3 FOLDER    # or low2015
-    time_calibration.py RHEPLICANT simulated CHANNELS
+    calibration.py PATH_OF_RHEPLICANT [CHANNELS ...]
 
-Both read the text files, solve, calibrate the open cable and write tables with errors. The command
+Both read the simulated text files, solve, calibrate the open cable and write tables with errors. The command
 also estimates the noise, draws from the posterior and writes its report.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -19,10 +18,9 @@ from typing import Any
 import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
+from timing import HERE, duration, print_row, ratio
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-EDGES3 = ("", "s11_modelled", ["amb", "hot"], [306.5, 393.22], 7, 7, (0, np.inf))
-LOW2015 = ("_2015", "s11_modelled_alan", ["ambient", "hot_load"], [296, 399], 6, 5, (50, 100))
+EXAMPLE = HERE.parent / "examples" / "edges_calibration.toml"
 
 
 def couplings(gamma: NDArray[Any], receiver: NDArray[Any]) -> NDArray[Any]:
@@ -49,13 +47,12 @@ def simulate(folder: Path, channels: int) -> None:
         np.savetxt(folder / f"sp{name}.txt", np.column_stack([mhz, value, x * 0 + 1]), "%.8f")
 
 
-def solve(folder: Path, out: Path, layout: tuple[Any, ...]) -> NDArray[Any]:
-    _, models, names, (ambient, hot), scale, waves, (low, high) = layout
-    table = np.loadtxt(folder / f"{models}.txt")
-    table = table[(table[:, 0] >= low) & (table[:, 0] <= high)]
+def solve(folder: Path, out: Path) -> NDArray[Any]:
+    names, ambient, hot = ["amb", "hot"], 306.5, 393.22
+    table = np.loadtxt(folder / "s11_modelled.txt")
     mhz, gammas = table[:, 0], (table[:, 1:11:2] + 1j * table[:, 2:11:2]).T
     x = 2 * (mhz - mhz[0]) / (mhz[-1] - mhz[0]) - 1
-    bases = [legvander(x, terms - 1) for terms in [scale] * 2 + [waves] * 3]
+    bases = [legvander(x, 6)] * 5
     designs, known, sources = [], [], []
     for name, gamma in zip([*names, "open", "short"], gammas, strict=False):
         own, value = np.loadtxt(folder / f"sp{name}.txt", usecols=(0, 1), unpack=True)
@@ -85,28 +82,26 @@ def best(work: Callable[[], object]) -> float:
         start = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - start)
-    return round(min(seconds), 3)
+    return min(seconds)
+
+
+def compare(command: str, channels: str) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        simulate(folder, int(channels))
+        run = [command, "run", str(EXAMPLE), "--data", name, "--out", name, "--force"]
+        theirs = best(lambda: solve(folder, folder))
+        ours = best(lambda: subprocess.run(run, check=True, capture_output=True))
+        solution = np.loadtxt(folder / "solution.csv", delimiter=",", skiprows=1)[:, 1::2]
+        gap = abs(solution - solve(folder, folder)).max()
+        print_row(channels, "NumPy", duration(ours), duration(theirs), ratio(theirs / ours), f"{gap:.0e}")
 
 
 def main() -> None:
-    command, kind, argument = sys.argv[1:]
-    layout = LOW2015 if kind == "low2015" else EDGES3
-    with tempfile.TemporaryDirectory() as name:
-        out = Path(name)
-        folder = out if kind == "simulated" else Path(argument)
-        if kind == "simulated":
-            simulate(folder, int(argument))
-        example = EXAMPLES / f"edges_calibration{layout[0]}.toml"
-        run = [command, "run", str(example), "--data", str(folder), "--out", name, "--force"]
-        choosing = [*run, "--set=calibration.terms=auto", "--set=calibration.weighting=noise"]
-        times = {
-            "numpy_s": best(lambda: solve(folder, out, layout)),
-            "choosing_s": best(lambda: subprocess.run(choosing, check=True, capture_output=True)),
-            "plain_s": best(lambda: subprocess.run(run, check=True, capture_output=True)),
-        }
-        ours = np.loadtxt(out / "solution.csv", delimiter=",", skiprows=1)[:, 1::2]
-        gap = abs(ours - solve(folder, out, layout)).max()
-        print(json.dumps({"channels": len(ours), **times, "largest_difference": gap}))
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    for channels in sys.argv[2:] or ["3000", "30000"]:
+        compare(sys.argv[1], channels)
 
 
 if __name__ == "__main__":
