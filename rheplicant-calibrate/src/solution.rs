@@ -1,7 +1,8 @@
 //! The result of a calibration.
 
-use faer::{ColRef, Mat};
+use faer::Mat;
 use rheplicant::Array;
+use rheplicant::slices::dot;
 use rheplicant_infer::{Driver, Exact, Fit, Model, Posterior};
 
 use crate::solve::Pass;
@@ -47,11 +48,10 @@ impl Solution {
     pub fn spectra(&self) -> [[Vec<f64>; 2]; 5] {
         let (basis, ranges) = (&self.calibration.basis, self.terms.ranges());
         std::array::from_fn(|k| {
-            let covariance = self.pass.covariance.get(ranges[k].clone(), ranges[k].clone());
+            let column = |j| &self.pass.covariance.col_as_slice(j)[ranges[k].clone()];
             let sd = |at: usize| {
-                let row = ColRef::from_slice(&basis.row_values(at)[..ranges[k].len()]);
-                let terms = covariance.col_iter().zip(row.iter());
-                terms.map(|(column, p)| p * (column.transpose() * row)).sum::<f64>().sqrt()
+                let row = basis.row_values(at);
+                ranges[k].clone().zip(row).map(|(j, p)| p * dot(column(j), row)).sum::<f64>().sqrt()
             };
             let channels = self.pass.spectra.iter().enumerate();
             channels.map(|(at, spectra)| (spectra[k], sd(at))).unzip().into()

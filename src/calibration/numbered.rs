@@ -106,6 +106,7 @@ impl Numbered {
 }
 
 fn uncommented(line: &str) -> &str {
-    let before = |line: &str, mark| line.find(mark).unwrap_or(line.len());
-    line[..before(line, "#").min(before(line, "//"))].trim()
+    let slashes =
+        line.match_indices('/').map(|(at, _)| at).find(|&at| line[at..].starts_with("//"));
+    line[..line.find('#').into_iter().chain(slashes).min().unwrap_or(line.len())].trim()
 }

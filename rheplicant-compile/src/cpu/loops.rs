@@ -272,6 +272,19 @@ pub(crate) fn scalar_result(op: &Op, args: &[f64]) -> f64 {
     out[0]
 }
 
+/// `out[indices[i]] += x[i]`. Neighbours that share an index, as in a bin, are summed in a register.
+pub(super) fn scatter(out: &mut [f64], x: &[f64], indices: &[usize]) {
+    let (mut current, mut sum) = (indices[0], 0.0);
+    for (x, &index) in x.iter().zip(indices) {
+        if index != current {
+            out[current] += sum;
+            (current, sum) = (index, 0.0);
+        }
+        sum += x;
+    }
+    out[current] += sum;
+}
+
 /// Writes the transpose of `x`, which has this shape.
 pub(super) fn transpose(out: &mut [f64], x: &[f64], [rows, columns]: [usize; 2]) {
     // Eight rows at a time, so that each cache line that is written is written whole.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use faer::{Accum, MatMut, MatRef, Par};
 
 use super::kernel::{Base, Buffers};
-use super::loops::{SmallProduct, transpose};
+use super::loops::{SmallProduct, scatter, transpose};
 use super::plan::{ARENA, LINE, Place, Plan, Step};
 
 use crate::array::{Array, Shape, size};
@@ -178,7 +178,7 @@ unsafe fn run_whole(
         Op::Scatter(_, indices) => {
             out.fill(0.0);
             for (out, x) in out.chunks_exact_mut(width).zip(x.chunks_exact(x_width)) {
-                x.iter().zip(&indices[..]).for_each(|(x, &index)| out[index] += x);
+                scatter(out, x, indices);
             }
         }
         Op::Child(path) => {
