@@ -32,15 +32,17 @@ pub(super) fn encode(memory: &Memory, group: &Group, space: Shape) -> Kernel {
         .for_each(|&arg| *uses.entry(arg).or_default() += 1);
     let sums: Vec<Id> =
         group.nodes.iter().copied().filter(|&id| role(nodes, id) == Role::Reduce).collect();
+    let in_memory: HashSet<Id> = group.stored.iter().copied().collect();
     // A product whose only use is to be added to something is formed in that addition.
     let mergeable = |arg: &Id| {
         nodes[*arg].op == Op::Binary(Binary::Mul)
             && uses[arg] == 1
             && group.nodes.binary_search(arg).is_ok()
-            && !group.stored.contains(arg)
+            && !in_memory.contains(arg)
     };
     let adds = |&id: &Id| {
-        sums.contains(&id) || matches!(nodes[id].op, Op::Binary(Binary::Add | Binary::Sub))
+        sums.binary_search(&id).is_ok()
+            || matches!(nodes[id].op, Op::Binary(Binary::Add | Binary::Sub))
     };
     let merged: HashSet<Id> = group
         .nodes
@@ -50,7 +52,7 @@ pub(super) fn encode(memory: &Memory, group: &Group, space: Shape) -> Kernel {
         .filter_map(|id| nodes[id].args.iter().copied().find(mergeable))
         .collect();
 
-    // The blocks depend on the shapes alone, so the thread count never changes the order of a sum.
+    // The blocks do not depend on the thread count, so it never changes the order of a sum.
     let arithmetic = if *native::IS_AVAILABLE { 1 } else { 3 };
     let work: usize =
         group
@@ -85,7 +87,7 @@ pub(super) fn encode(memory: &Memory, group: &Group, space: Shape) -> Kernel {
         free: Vec::new(),
     };
     for &id in group.nodes.iter().filter(|id| !merged.contains(id)) {
-        let stored = group.stored.contains(&id);
+        let stored = in_memory.contains(&id);
         match role(nodes, id) {
             Role::Reduce => encoder.sum(id, merged.contains(&nodes[id].args[0])),
             Role::View => encoder.view(id, stored),

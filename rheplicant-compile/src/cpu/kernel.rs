@@ -136,7 +136,7 @@ pub(super) enum Action {
     Load,
     Sum,
     SumProducts,
-    /// Several of the others, as machine code.
+    /// Several of the others, as machine code. The instruction's operands go unused.
     Native(Routine),
 }
 

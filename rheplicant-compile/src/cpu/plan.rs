@@ -139,6 +139,8 @@ impl Plan {
 fn spread_slow_operands(program: &Program, ports: &[Port]) -> Program {
     let (mut nodes, mut ids, hot) =
         (Vec::<Node>::new(), Vec::<Id>::new(), hot_nodes(program, ports));
+    // The first `Expand` of each array to each shape.
+    let mut expanded = HashMap::new();
     for (node, &is_hot) in program.nodes.iter().zip(&hot) {
         let shape = node.shape;
         let spreads = is_hot
@@ -149,13 +151,15 @@ fn spread_slow_operands(program: &Program, ports: &[Port]) -> Program {
             if !spreads || hot[arg] || [shape, [1, 1]].contains(&program.nodes[arg].shape) {
                 return ids[arg];
             }
-            let spread = Node { op: Op::Expand, args: vec![ids[arg]], shape };
-            nodes.iter().position(|other| *other == spread).unwrap_or_else(|| {
-                nodes.push(spread);
+            *expanded.entry((ids[arg], shape)).or_insert_with(|| {
+                nodes.push(Node { op: Op::Expand, args: vec![ids[arg]], shape });
                 nodes.len() - 1
             })
         };
-        let args = node.args.iter().map(renamed).collect();
+        let args: Vec<Id> = node.args.iter().map(renamed).collect();
+        if node.op == Op::Expand {
+            expanded.entry((args[0], shape)).or_insert(nodes.len());
+        }
         ids.push(nodes.len());
         nodes.push(Node { args, ..node.clone() });
     }

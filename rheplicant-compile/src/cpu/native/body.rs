@@ -12,7 +12,7 @@ use crate::program::{Binary, Compare, Unary};
 pub(super) enum Lanes {
     All,
     Masked,
-    /// Kept apart from `Masked`, since a load waits long for a masked store.
+    /// For a space one column wide. Kept apart from `Masked`, since a load waits long for a masked store.
     One,
 }
 
@@ -135,6 +135,7 @@ impl<'a, 'b> Body<'a, 'b> {
     }
 
     /// Adds the end of a row to memory in whole pieces, which a later row can read back at once.
+    /// A run that sums into rows is never flat, so the width gives the count of lanes.
     fn add_rest(&mut self, sums: &Operand, term: AsmRegisterZmm) -> Result {
         let rest = self.frame.run.kernel.space[1] % 8;
         let (mut address, code) = (self.frame.address(sums)?, &mut *self.frame.code);

@@ -9,8 +9,15 @@
 //! | `r11` | The scratch, less that place for the tile's first element |
 //! | `rax` | The start of whichever buffer is being read |
 //! | `k1` | The lanes of the last, partial vector |
+//! | `k2` | The outcome of a comparison |
 //!
-//! The red zone under the stack holds the first column, and then the row of each gathered operand.
+//! A callee may overwrite all of these, so nothing is saved. The red zone, the 128 bytes under the
+//! stack, holds the first column, and then the start of the row of each gathered operand.
+//!
+//! An operand that `is_register` is a tile of the scratch. It reaches that memory only if a later
+//! instruction outside the run reads it, or the processor's registers run out.
+
+use std::collections::HashSet;
 
 use iced_x86::IcedError;
 use iced_x86::code_asm::*;
@@ -41,7 +48,7 @@ const MAX_PINNED: usize = 18;
 pub(super) struct Frame<'a> {
     pub code: &'a mut CodeAssembler,
     pub run: &'a Run<'a>,
-    /// Whether the tile is walked as one long row.
+    /// Whether the tile is walked as one long row, as it can be if no operand depends on where rows end.
     is_flat: bool,
     gathered: Vec<Operand>,
     /// The sums and the numbers that stay in registers, from `zmm2` on.
@@ -66,15 +73,15 @@ pub(super) fn write(code: &mut CodeAssembler, run: &Run) -> Result<bool> {
     let sums = run.instructions().iter().filter(|one| is_sum(one)).map(|one| one.out);
     frame.pinned = sums.filter(|sum| !frame.is_vector(sum)).collect();
     let sums = frame.pinned.len();
-    let is_written = |operand: &Operand| run.instructions().iter().any(|one| one.out == *operand);
-    let numbers =
-        operands.iter().filter(|o| !frame.is_vector(o) && !o.is_register && !is_written(o));
+    let written: HashSet<_> = run.instructions().iter().map(|one| one.out).collect();
+    let numbers = operands.iter().filter(|o| !frame.is_vector(o) && !written.contains(*o));
     let numbers: Vec<_> = numbers.take(MAX_PINNED - sums).collect();
     frame.pinned.extend(numbers);
     frame.loops(sums)?;
     Ok(frame.is_spilled)
 }
 
+/// The size of so many values, if an instruction can hold it.
 fn bytes(values: usize) -> Result<i32> {
     i32::try_from(8 * values).map_err(|_| Failed)
 }
@@ -107,7 +114,7 @@ impl Frame<'_> {
             self.code.set_label(&mut rest)?;
             self.code.kortestb(k1, k1)?;
             self.code.jz(row_done)?;
-            // Tiles are cut at whole vectors, so only the end of a row can be partial.
+            // Tiles are cut at whole vectors, so only a ragged width leaves a partial one.
             if !width.is_multiple_of(8) {
                 Body::write(self, Lanes::Masked)?;
             }
@@ -122,7 +129,8 @@ impl Frame<'_> {
         Ok(self.code.ret()?)
     }
 
-    /// From the arguments, which are the first row and column and the counts of both.
+    /// Sets up the registers. On entry `rdx` and `rcx` hold the tile's first row and column, and `r8`
+    /// and `r9` its numbers of rows and columns.
     fn enter(&mut self) -> Result {
         let code = &mut *self.code;
         if self.is_flat {
@@ -144,6 +152,7 @@ impl Frame<'_> {
         Ok(code.add(r11, rsi)?)
     }
 
+    /// Looks up the current row of each gathered operand.
     fn find_rows(&mut self) -> Result {
         for (slot, operand) in (2..).zip(&self.gathered) {
             let table = &self.run.kernel.tables[usize::from(operand.table.ok_or(Failed)?)];
@@ -166,6 +175,7 @@ impl Frame<'_> {
             .collect()
     }
 
+    /// Zeroes the sums and loads the numbers.
     fn fill_pinned(&mut self, sums: usize, by_row: bool) -> Result {
         self.in_rax = None;
         for (index, operand) in self.select(by_row) {
@@ -233,6 +243,7 @@ impl Frame<'_> {
         };
         Ok(match (operand.table.is_none() && operand.row_stride > 0, operand.wide) {
             _ if operand.is_whole(width) => start + r10 + offset,
+            // A column, a row and a number. For a gathered operand `start` is already its row.
             (true, _) => start + rdx * 8 + offset,
             (false, true) => start + rcx + offset,
             (false, false) => start + offset,

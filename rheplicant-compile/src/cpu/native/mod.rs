@@ -18,7 +18,8 @@ use super::kernel::{Action, Base, Buffers, Instruction, Kernel, Operand, Tile};
 use super::plan::Step;
 use crate::program::{Binary, Unary};
 
-/// A run has at most this many sums, which each hold a register, and this many gathered operands.
+/// The most sums and gathered operands that a run has together. Each may hold a register throughout,
+/// and a word of the red zone, which has 16.
 const MAX_HELD: usize = 12;
 /// A kernel that is one run needs no tile to fit the cache, so its tiles are this much taller.
 const TALLER: usize = 16;
@@ -26,13 +27,17 @@ const TALLER: usize = 16;
 /// Whether runs become machine code. `RHEPLICANT_MACHINE_CODE=0` forbids it.
 pub(super) static IS_AVAILABLE: LazyLock<bool> = LazyLock::new(|| {
     #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
-    if is_x86_feature_detected!("avx512dq") && is_x86_feature_detected!("bmi2") {
+    if is_x86_feature_detected!("avx512dq")
+        && is_x86_feature_detected!("avx512vl")
+        && is_x86_feature_detected!("bmi2")
+    {
         return std::env::var_os("RHEPLICANT_MACHINE_CODE").is_none_or(|value| value != "0");
     }
     false
 });
 
-/// The code of one run. It lives as long as the mapping that [`compile`] returned.
+/// The code of one run, in the System V convention. It lives as long as the mapping that [`compile`]
+/// returned.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(super) struct Routine(unsafe extern "C" fn(*const Base, *mut f64, usize, usize, usize, usize));
@@ -61,7 +66,7 @@ pub(super) fn compile<'a>(steps: impl Iterator<Item = &'a mut Step>) -> Option<M
             let run = Run { kernel, range: range.clone(), last_reads: &last_reads };
             is_spilled |= frame::write(&mut code, &run).ok()?;
             bytes.resize(bytes.len().next_multiple_of(64), 0);
-            written.push((range, bytes.len()));
+            written.push((range.start, bytes.len()));
             bytes.extend(code.assemble(0).ok()?);
         }
         found.push((kernel, written, is_spilled));
@@ -70,14 +75,15 @@ pub(super) fn compile<'a>(steps: impl Iterator<Item = &'a mut Step>) -> Option<M
     map[..bytes.len()].copy_from_slice(&bytes);
     let map = map.make_exec().ok()?;
     for (kernel, written, is_spilled) in found {
-        for (range, start) in written.into_iter().rev() {
+        for (first, start) in written {
             // SAFETY: a function of this signature starts there.
             let routine =
                 unsafe { std::mem::transmute::<*const u8, Routine>(map[start..].as_ptr()) };
-            let unused = kernel.instructions[range.start].out;
-            let whole = Instruction::new(Action::Native(routine), unused, &[unused]);
-            kernel.instructions.splice(range, [whole]);
+            kernel.instructions[first].action = Action::Native(routine);
         }
+        // The first instruction of each run now stands for the others.
+        kernel.instructions.retain(|instruction| !is_arithmetic(instruction));
+        // Tiles grow only if none is kept in the scratch, which has room for the old height.
         if !is_spilled
             && matches!(kernel.instructions[..], [Instruction { action: Action::Native(_), .. }])
         {
@@ -111,15 +117,23 @@ fn is_sum(instruction: &Instruction) -> bool {
     matches!(instruction.action, Action::Sum | Action::SumProducts)
 }
 
+/// Whether it belongs in a run.
+fn is_arithmetic(instruction: &Instruction) -> bool {
+    match instruction.action {
+        Action::Unary(op) => matches!(op, Unary::Abs | Unary::Sqrt),
+        Action::Binary(op) => !matches!(op, Binary::Pow | Binary::Atan2),
+        Action::Random(_) | Action::Native(_) => false,
+        Action::Choose(_) | Action::MultiplyAdd(_) | Action::Load => true,
+        Action::Sum | Action::SumProducts => true,
+    }
+}
+
+/// Every stretch of arithmetic, cut where it would pass [`MAX_HELD`].
 fn runs(instructions: &[Instruction]) -> Vec<std::ops::Range<usize>> {
     let (mut runs, mut held) = (Vec::<std::ops::Range<usize>>::new(), 0);
-    for (index, instruction) in instructions.iter().enumerate() {
-        match instruction.action {
-            Action::Unary(Unary::Abs | Unary::Sqrt) => {}
-            Action::Unary(_) | Action::Random(_) => continue,
-            Action::Binary(Binary::Pow | Binary::Atan2) => continue,
-            _ => {}
-        }
+    for (index, instruction) in
+        instructions.iter().enumerate().filter(|(_, one)| is_arithmetic(one))
+    {
         let gathered = instruction.args.iter().filter(|arg| arg.table.is_some()).count();
         let needs = usize::from(is_sum(instruction)) + gathered;
         match runs.last_mut().filter(|run| run.end == index && held + needs <= MAX_HELD) {
@@ -133,6 +147,7 @@ fn runs(instructions: &[Instruction]) -> Vec<std::ops::Range<usize>> {
     runs
 }
 
+/// A tile of the scratch holds one value after another, so each write to it starts a new count.
 fn last_reads(instructions: &[Instruction]) -> Vec<[usize; 5]> {
     let (mut last, mut all) = (HashMap::new(), vec![[0; 5]; instructions.len()]);
     for (index, instruction) in instructions.iter().enumerate().rev() {
