@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::guide::{Guide, Live};
 use super::insertions::Insertions;
-use super::ledger::{FORBIDDEN, Ledger, Points};
+use super::ledger::{Death, FORBIDDEN, Ledger, Points};
 use super::surface::Surface;
 use super::{Nested, Stop, log_add};
 use crate::{Driver, Result};
@@ -197,7 +197,12 @@ impl Run {
         };
         let [first, last] = ledger.most_important(posterior).map(|at| ledger.deaths[at].height);
         self.pass = Pass { ceiling: Some(last), ..Pass::new(goal.batch) };
-        let below = ledger.deaths.iter().rfind(|death| death.height < first);
+        // A region or walkers that come from a few points would miss much of the contour.
+        let enough = setup.settings.live_points(self.points.dim).min(goal.batch) / 2;
+        let is_known = |pair: &&[Death]| {
+            pair[0].height < pair[1].height.min(first) && pair[1].living >= enough as f64
+        };
+        let below = ledger.deaths.windows(2).rfind(is_known).map(|pair| &pair[0]);
         if let Some(death) = below.filter(|death| death.height > FORBIDDEN) {
             let pass = &mut self.pass;
             let seed =
