@@ -91,8 +91,8 @@ impl Compare {
         let mut rows = self.runs.iter().map(|run| Row::read(run)).collect::<Result<Vec<_>>>()?;
         if let Some(other) = rows.iter().find(|row| row.data != rows[0].data) {
             return Err(Failure::new(format!(
-                "{} and {} fitted different data, or flagged them differently, so their evidences \
-                 cannot be compared; give both the same file with --data",
+                "{} and {} fitted different data, flags or `factors`, so their evidences cannot be \
+                 compared; give both the same file with --data, and the same factors",
                 rows[0].run, other.run
             )));
         }

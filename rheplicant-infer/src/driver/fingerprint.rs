@@ -67,8 +67,8 @@ fn add(hash: &mut Xxh3, values: &[f64]) {
 }
 
 impl Model {
-    /// A hash of the data and of which cells are flagged. Evidences can be compared only where it
-    /// is the same. The noise level is no part of it.
+    /// A hash of the data, of which cells are flagged, and of the factors that are measurements or
+    /// formulas. Evidences can be compared only where it is the same. The noise is no part of it.
     pub fn data_fingerprint(&self) -> String {
         let (mut hash, weight) = (Xxh3::new(), &self.joint.likelihood.weight);
         let [rows, columns] = self.data().shape();
@@ -81,6 +81,7 @@ impl Model {
             }
             add(&mut hash, &values);
         }
+        hash.update(self.factor_data().concat().as_bytes());
         format!("{:032x}", hash.digest128())
     }
 }

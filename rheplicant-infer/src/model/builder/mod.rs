@@ -27,6 +27,8 @@ pub struct ModelBuilder {
     /// Declarations for all parameters under a path.
     pub(super) scopes: Vec<(String, Latent)>,
     pub(super) factors: Vec<Binding>,
+    /// The values of the factors that are measurements.
+    pub(super) measured: Vec<Array>,
     pub(super) records: Vec<Binding>,
     execution: Execution,
     pub(super) extra_cost: usize,
@@ -46,6 +48,7 @@ impl ModelBuilder {
             bindings: Vec::new(),
             scopes: Vec::new(),
             factors: Vec::new(),
+            measured: Vec::new(),
             records: Vec::new(),
             execution: Execution::default(),
             extra_cost: 0,
