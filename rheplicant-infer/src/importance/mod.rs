@@ -82,7 +82,7 @@ impl Default for Importance {
     }
 }
 
-/// The points so far: their physical values, log densities and log weights.
+/// The points so far: their physical values, log densities and log weights. A density may be NaN.
 #[derive(Default, Serialize, Deserialize)]
 struct Sample([Vec<f64>; 3]);
 
@@ -154,9 +154,12 @@ fn weigh(
     {
         evaluator.physical(point, values)?;
         let density = *weight + target.log_prior(point);
+        let expected = "finite or minus infinity over the whole prior; narrow the priors";
+        require(density != f64::INFINITY, "the log-likelihood", "infinite", expected)?;
+        let rejected = if weight.is_nan() { f64::NAN } else { f64::NEG_INFINITY };
         let own = student.map_or(*weight, |student| density - student.log_density(point));
         *weight = if own.is_finite() { own } else { f64::NEG_INFINITY };
-        densities.push(if own.is_finite() { density } else { f64::NEG_INFINITY });
+        densities.push(if own.is_finite() { density } else { rejected });
     }
     Ok(Sample([values, densities, weights]))
 }
@@ -194,8 +197,11 @@ impl Engine for Importance {
         self.check(target)?;
         let origins = self.origins(target, &driver.child(0))?;
         let student = (!origins.is_empty()).then(|| Student::new(&origins));
-        let Sample([values, densities, mut weights]) =
+        let Sample([values, mut densities, mut weights]) =
             self.sample(target, student.as_ref(), &driver.child(1))?;
+        let undefined = densities.iter().filter(|density| density.is_nan()).count();
+        // `max` drops a NaN.
+        densities.iter_mut().for_each(|density| *density = density.max(f64::NEG_INFINITY));
         // The evidence comes from the raw weights, which have no bias.
         let (count, total) = (self.points as f64, log_sum_exp(&weights));
         let relative: Vec<_> = weights.iter().map(|log| (log - total).exp() * count).collect();
@@ -228,6 +234,7 @@ impl Engine for Importance {
         posterior
             .notes
             .push(format!("The {count} weighted points are worth {ess:.0} draws.{tail}"));
+        posterior.note_undefined(undefined as u64);
         posterior.assess(target)
     }
 }

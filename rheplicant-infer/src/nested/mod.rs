@@ -225,13 +225,14 @@ impl Nested {
         Ok(Some(Warm::new(sampled, &points)))
     }
 
-    /// Samples `sampled`, which is `whole` or has some of its latents.
+    /// Samples `whole`, or what a `marginal` leaves of it.
     fn sample(
         &self,
-        [whole, sampled]: [&dyn Target; 2],
+        whole: &dyn Target,
+        marginal: Option<&Marginal>,
         driver: &Driver,
-        complete: impl Fn(&[Vec<f64>], &Driver) -> Result<Vec<f64>>,
     ) -> Result<Posterior> {
+        let sampled = marginal.map_or(whole, |marginal| marginal);
         self.check_settings(sampled)?;
         let surface = Surface::new(sampled, self.warm(whole, sampled)?);
         let (periodic, rounds) = (self.periodic_axes(sampled)?, driver.child(0).inner());
@@ -246,7 +247,7 @@ impl Nested {
             run.step(&setup)
         };
         let run = driver.iterate(setup.driver.key(), || Ok(Run::new(&setup)), step)?;
-        outcome::posterior(&setup, run, whole, &driver.child(1), complete)?.assess(whole)
+        outcome::posterior(&setup, run, whole, marginal, &driver.child(1))?.assess(whole)
     }
 }
 
@@ -269,27 +270,11 @@ impl Engine for Nested {
     fn fit(&self, target: &dyn Target, driver: &Driver) -> Result<Posterior> {
         let reduced = self.reduce(target)?;
         target.check_posterior()?;
-        let plain = || {
-            self.sample([target, target], driver, |points, _| {
-                let (mut evaluator, mut values) = (target.evaluator()?, points.concat());
-                let mut rows = points.iter().zip(values.chunks_mut(target.dim()));
-                rows.try_for_each(|(point, values)| evaluator.physical(point, values))?;
-                Ok(values)
-            })
-        };
+        let plain = || self.sample(target, None, driver);
         let result = match reduced {
             Reduced::Whole => plain(),
             Reduced::Linear(model) => exactly(model, driver),
-            Reduced::Marginal(marginal) => {
-                let complete = |points: &[Vec<f64>], driver: &Driver| {
-                    marginal.complete(points.len(), |index| &points[index], driver)
-                };
-                let mut result = self.sample([target, &*marginal], &driver.child(2), complete);
-                if let Ok(posterior) = &mut result {
-                    posterior.notes.insert(0, marginal.note());
-                }
-                result
-            }
+            Reduced::Marginal(marginal) => self.sample(target, Some(&marginal), &driver.child(2)),
         };
         if let Err(Error::Saturated { .. }) = result { plain() } else { result }
     }

@@ -7,6 +7,7 @@ use super::Stop;
 use super::ledger::{FORBIDDEN, Ledger};
 use super::modes::{Mode, moments, partition};
 use super::run::{Run, Setup};
+use crate::engines::Marginal;
 use crate::latent::label;
 use crate::target::no_start;
 use crate::{Driver, Posterior, Problem, Result, Site, Target};
@@ -43,13 +44,13 @@ pub struct NestedRun {
     pub birth: Vec<f64>,
 }
 
-/// `complete` gives the physical values of `whole` for points of the target that was sampled.
+/// What was sampled is `whole`, or else `marginal`.
 pub(super) fn posterior(
     setup: &Setup,
     run: Run,
     whole: &dyn Target,
+    marginal: Option<&Marginal>,
     driver: &Driver,
-    complete: impl Fn(&[Vec<f64>], &Driver) -> Result<Vec<f64>>,
 ) -> Result<Posterior> {
     let (ledger, surface, sampled) =
         (Ledger::new(&run.points), setup.surface, setup.surface.target);
@@ -70,7 +71,8 @@ pub(super) fn posterior(
         sampled.cube_to_point(cube, &mut point);
         point
     };
-    let values = complete(&cubes.iter().map(locate).collect::<Vec<_>>(), &driver.child(0))?;
+    let points: Vec<_> = cubes.iter().map(locate).collect();
+    let (values, best) = physical(whole, marginal, &points, &driver.child(0))?;
     let values = Array::new([kept.len(), whole.dim()], values)?;
 
     let is_sampled = |site: &&Site| sampled.sites().iter().any(|own| own.name == site.name);
@@ -95,7 +97,6 @@ pub(super) fn posterior(
     modes.sort_by(|a, b| b.mass.total_cmp(&a.mass));
 
     let log_weights: Vec<_> = weights.iter().map(|weight| weight.ln()).collect();
-    let best = values.row_values(kept.len() - 1).to_vec();
     let mut posterior = Posterior::from_weighted(
         "nested",
         whole.sites(),
@@ -105,6 +106,7 @@ pub(super) fn posterior(
         driver.key().child(1),
     )?;
     posterior.best = best;
+    posterior.notes.extend(marginal.map(Marginal::note));
     (posterior.log_evidence, posterior.log_evidence_error) =
         (Some(ledger.log_evidence), Some(ledger.error()));
     let restore = |height: f64| if height == FORBIDDEN { f64::NEG_INFINITY } else { height };
@@ -123,9 +125,29 @@ pub(super) fn posterior(
     posterior
         .problems
         .extend(edge.map(|at| Problem::BeyondPrior { latent: label(sampled.sites(), at) }));
-    report.judge(&mut posterior, run.tally[1], setup.settings.live_points(surface.dim()));
+    report.judge(&mut posterior, setup.settings.live_points(surface.dim()));
+    posterior.note_undefined(run.tally[1]);
     posterior.nested = Some(report);
     Ok(posterior)
+}
+
+/// The values of all latents at `points`, end to end, and then at the last, which is the best.
+fn physical(
+    whole: &dyn Target,
+    marginal: Option<&Marginal>,
+    points: &[Vec<f64>],
+    driver: &Driver,
+) -> Result<(Vec<f64>, Vec<f64>)> {
+    if let Some(marginal) = marginal {
+        let values = marginal.complete(points.len(), |index| &points[index], driver)?;
+        // A draw of the linear latents would raise chi-squared by about one for each of them.
+        return Ok((values, marginal.best(&points[points.len() - 1])?));
+    }
+    let (mut evaluator, mut values) = (whole.evaluator()?, points.concat());
+    let mut rows = points.iter().zip(values.chunks_mut(whole.dim()));
+    rows.try_for_each(|(point, values)| evaluator.physical(point, values))?;
+    let best = values[values.len() - whole.dim()..].to_vec();
+    Ok((values, best))
 }
 
 /// Moves a periodic value by whole periods to the side of the seam where the best row is.
@@ -146,7 +168,7 @@ fn unwrap(rows: &mut [(Vec<f64>, f64)], axis: usize, level: impl Fn(usize) -> f6
 }
 
 impl NestedRun {
-    fn judge(&self, posterior: &mut Posterior, undefined: u64, live: usize) {
+    fn judge(&self, posterior: &mut Posterior, live: usize) {
         let &Self { stopped_by, information, evaluations, insertion_p_value: p_value, .. } = self;
         let (notes, rule) = (&mut posterior.notes, stopped_by.name());
         notes.push(format!(
@@ -170,9 +192,6 @@ impl NestedRun {
                  uncertain, and others may have been lost. Use more live points.",
                 mode.mass
             )
-        }));
-        notes.extend((undefined > 0).then(|| {
-            format!("The likelihood was NaN at {undefined} points, and was taken as zero there.")
         }));
         if p_value < SUSPECT[1] {
             posterior.problems.push(Problem::NotUniform { p_value });

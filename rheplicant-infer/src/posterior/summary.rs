@@ -45,6 +45,11 @@ pub enum Problem {
     #[error("`{latent}` has only {ess:.0} effective draws, and needs over 400. Take more draws.")]
     FewDraws { latent: String, ess: f64 },
     #[error(
+        "The weighted points give only {ess:.0} effective draws, and over 400 are needed. Take more \
+         points: `live` for nested sampling, or `points` for importance sampling."
+    )]
+    FewPoints { ess: f64 },
+    #[error(
         "{count} trajectories diverged, so part of the posterior may be missed. Raise \
          target_accept, or reparameterise."
     )]
@@ -288,7 +293,10 @@ impl Posterior {
         if let Some((element, ess)) = worst(|s| -s.ess_bulk.min(s.ess_tail))
             .filter(|&(_, ess)| -ess <= MIN_ESS && self.exact.is_none())
         {
-            problems.push(Problem::FewDraws { latent: name(element), ess: -ess });
+            problems.push(match &self.weighted {
+                Some(own) if own.ess <= MIN_ESS => Problem::FewPoints { ess: own.ess },
+                _ => Problem::FewDraws { latent: name(element), ess: -ess },
+            });
         }
         problems
     }

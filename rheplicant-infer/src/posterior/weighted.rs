@@ -65,4 +65,11 @@ impl Posterior {
         let weighted = Some(Weighted::new(points, weights));
         Ok(Self { best, weighted, ..Self::independent(engine, sites, 1, values) })
     }
+
+    /// Notes that `count` points got no weight because their likelihood was NaN.
+    pub(crate) fn note_undefined(&mut self, count: u64) {
+        self.notes.extend((count > 0).then(|| {
+            format!("The likelihood was NaN at {count} points, and was taken as zero there.")
+        }));
+    }
 }

@@ -113,11 +113,10 @@ impl Marginal {
 
         let [chains, draws] = kept.shape();
         let values = self.complete(chains * draws, |index| kept.draw(index), &driver.child(2))?;
-        let best = self.model.physical_flat(&if let Start::Map(_) = nuts.start {
-            self.reference.clone()
-        } else {
-            self.worker()?.peak(&kept.best)?
-        })?;
+        let best = match nuts.start {
+            Start::Map(_) => self.model.physical_flat(&self.reference)?,
+            _ => self.best(&kept.best)?,
+        };
         let mut posterior = kept.with_draws("collapsed_nuts", self.model.sites(), values);
         posterior.best = best;
         posterior.assess(&self.model)
@@ -130,6 +129,11 @@ impl Marginal {
             self.reference = peak;
         }
         Ok(self)
+    }
+
+    /// The physical values of the whole model, with the linear latents at their mean given `kept`.
+    pub fn best(&self, kept: &[f64]) -> Result<Vec<f64>> {
+        self.model.physical_flat(&self.worker()?.peak(kept)?)
     }
 
     pub fn note(&self) -> String {

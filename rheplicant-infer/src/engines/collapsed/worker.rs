@@ -14,6 +14,9 @@ use crate::{Error, Evaluator, Factor, Result, Runner, Target};
 /// A step to the mean that gains more log density than this is taken twice, for the sake of rounding.
 const MAX_GAIN: f64 = 1e5;
 
+/// A whole point, with its position in a batch.
+type Placed = (usize, Vec<f64>);
+
 impl Marginal {
     pub(super) fn worker(&self) -> Result<Worker<'_>> {
         let varying = match &self.information {
@@ -97,6 +100,25 @@ impl Worker<'_> {
         (peak + volume, gain < MAX_GAIN.max(peak.abs()))
     }
 
+    /// Writes the integral from each whole point to its place in `out`. Returns the points that met
+    /// cancellation, moved to their means.
+    fn integrate_batch(&mut self, open: Vec<Placed>, out: &mut [f64]) -> Result<Vec<Placed>> {
+        if open.is_empty() {
+            return Ok(open);
+        }
+        let rows = Array::from_fn([open.len(), self.point.len()], |row, at| open[row].1[at]);
+        let (found, gradients) = self.conditional()?.0.map_and_read(&[rows.into()], 1)?;
+        let (found, mut unsettled) = (found[0].read()?, Vec::new());
+        for (row, (at, point)) in open.into_iter().enumerate() {
+            self.point = point;
+            self.step.copy_from_slice(gradients.row_values(row));
+            let (integral, is_settled) = self.integrate(found.values()[row]);
+            out[at] = integral;
+            unsettled.extend((!is_settled).then(|| (at, self.point.clone())));
+        }
+        Ok(unsettled)
+    }
+
     /// One step reaches the mean, but for rounding. Returns the log density there.
     fn newton_step(&mut self) -> Result<f64> {
         let Some(factor) = Self::factor(self.marginal, &self.factor) else { return Ok(f64::NAN) };
@@ -162,22 +184,17 @@ impl Evaluator for Worker<'_> {
     }
 
     fn log_likelihoods(&mut self, points: &[f64], out: &mut [f64]) -> Result<()> {
-        let each = || points.chunks(self.marginal.kept.len());
-        let mut settled = vec![false; out.len()];
-        if self.marginal.prefers_batches() {
-            let mut rows = Vec::with_capacity(out.len() * self.point.len());
-            for kept in each() {
-                self.place(kept)?;
-                rows.extend(&self.point);
-            }
-            let rows = Array::new([out.len(), self.point.len()], rows)?.into();
-            let (found, gradients) = self.conditional()?.0.map_and_read(&[rows], 1)?;
-            for (at, &value) in found[0].read()?.values().iter().enumerate() {
-                self.step.copy_from_slice(gradients.row_values(at));
-                (out[at], settled[at]) = self.integrate(value);
-            }
+        let each = points.chunks(self.marginal.kept.len());
+        if !self.marginal.prefers_batches() {
+            let mut pairs = each.zip(out);
+            return pairs.try_for_each(|(kept, out)| self.log_likelihood(kept).map(|v| *out = v));
         }
-        let mut rest = each().zip(out).zip(settled).filter(|(_, settled)| !settled);
-        rest.try_for_each(|((kept, out), _)| self.log_likelihood(kept).map(|value| *out = value))
+        let mut open = Vec::with_capacity(out.len());
+        for (at, kept) in each.enumerate() {
+            self.place(kept)?;
+            open.push((at, self.point.clone()));
+        }
+        let unsettled = self.integrate_batch(open, out)?;
+        self.integrate_batch(unsettled, out).map(drop)
     }
 }
