@@ -11,7 +11,9 @@ use rheplicant_infer::{Cg, Model, ModelBuilder, NoiseModel, Values};
 use crate::compiler::{
     Body, check_elementary_functions, evaluate, function, random_code, random_inputs,
 };
-use crate::support::{Level, Sandbox, WAVES, close, noisy_tour, numbers, refused, tour_latents};
+use crate::support::{
+    Level, Sandbox, WAVES, close, means, noisy_tour, numbers, read_json, refused, tour_latents,
+};
 
 fn gpu() -> Execution {
     device::gpu().unwrap()
@@ -319,6 +321,30 @@ fn gpu_command_gives_the_cpus_results_and_names_the_adapter() {
         let [found, right] =
             [device, "cpu"].map(|folder| sandbox.npy(&format!("{folder}/waterfall-00002.npy")));
         close(device, &found, &right, rtol);
+    }
+}
+
+/// New points depend only on the order of the likelihoods, so the two devices draw the same ones.
+#[test]
+fn gpu_nested_sampling_repeats_the_cpus_run_with_or_without_linear_latents() {
+    let sandbox = Sandbox::new();
+    let short = "fit.nested={live=100,batch=50,stop={iterations=20}}";
+    let linear = ["--set", "latents.t_rx={into='noise_wave.t_rx',prior='normal(300,100)'}"];
+    for more in [&[][..], &linear] {
+        let [found, right] = ["gpu", "cpu"].map(|device| {
+            let run = ["run", "foreground.toml", "--engine", "nested", "--set", short, "--force"];
+            let outcome =
+                sandbox.call(&[&run, more, &["--device", device, "--out", device]].concat());
+            assert_eq!(outcome.status, 3, "{}{}", outcome.stdout, outcome.stderr);
+            assert_eq!(outcome.stdout.contains("integrated out"), !more.is_empty());
+            read_json(&sandbox.path(device).join("summary.json"))
+        });
+        assert_eq!(found["settings"]["device"], gpu().to_string());
+        assert_eq!(found["nested"]["evaluations"], right["nested"]["evaluations"]);
+        for key in ["log_evidence", "log_evidence_error", "chi2"] {
+            close(key, &numbers(&found[key]), &numbers(&right[key]), 1e-7);
+        }
+        close("means", &means(&found), &means(&right), 1e-7);
     }
 }
 

@@ -147,6 +147,79 @@ fn reference_runoff_is_met_by_dynamic_runs_cold_or_warm() {
     assert!(precise.log_evidence_error.unwrap() <= 0.08);
 }
 
+/// Such a run has only a few points near the peak, which cannot guide a batch.
+#[test]
+fn a_dynamic_run_that_follows_an_early_stop_has_no_bias() {
+    let sandbox = Sandbox::new();
+    for seed in ["seed=1", "seed=3"] {
+        let early = "fit.nested={dynamic={ess=1000},stop={contour=-1e6}}";
+        let [found, right] = ["nested", "importance"].map(|engine| {
+            sandbox.fit(&["edges.toml", "--engine", engine, "--set", seed, "--set", early])
+        });
+        let [miss, error] = [
+            number(&found["log_evidence"]) - number(&right["log_evidence"]),
+            number(&found["log_evidence_error"]),
+        ];
+        assert!(miss.abs() < 3.5 * error && error < 0.3, "{seed}: {miss} +- {error}");
+    }
+}
+
+/// The best of thousands of points in two dimensions is within a hair of the peak.
+#[test]
+fn a_collapsed_run_reports_the_chi_squared_of_the_peak() {
+    let sandbox = Sandbox::new();
+    let [found, right] = ["nested", "map"]
+        .map(|engine| number(&sandbox.fit(&["joint.toml", "--engine", engine])["chi2"]));
+    assert!((found - right).abs() < 1.0, "{found}, not {right}");
+}
+
+#[test]
+fn too_few_weighted_points_fail_the_verdict_with_their_own_remedy() {
+    let target = boxed(&[[-5.0, 5.0]], |x| log_normal(x[0], 0.0, 0.2));
+    let summary = run(&Nested { live: Some(25), ..Nested::default() }, &target, 19).summary();
+    let is_remedy = |problem: &Problem| problem.to_string().contains("`live`");
+    assert!(summary.problems.iter().any(is_remedy), "{summary}");
+}
+
+#[test]
+fn importance_sampling_counts_nan_and_refuses_an_infinite_likelihood() {
+    let engine = Importance { proposal: Proposal::Prior, points: 10_000, ..Importance::default() };
+    let fit = |beyond: f64| {
+        let target = boxed(&[[0.0, 1.0]], move |x| if x[0] < 0.75 { -x[0] } else { beyond });
+        engine.fit(&target, &Key::new(20).into())
+    };
+    let posterior = fit(f64::NAN).unwrap();
+    assert!(pull(&posterior, (1.0 - f64::exp(-0.75)).ln()).abs() < 3.5);
+    assert!(posterior.notes.concat().contains("NaN at 2"), "{:?}", posterior.notes);
+    assert!(posterior.best()["x0"].at(0, 0) < 0.75);
+    refused(fit(f64::INFINITY), &["log-likelihood", "infinite"]);
+}
+
+#[test]
+fn compare_counts_factors_as_data() {
+    let sandbox = Sandbox::new();
+    for (out, factors) in [
+        ("none", "{}"),
+        ("normal", "{a={values=2.56,distribution='normal(fg_beta,0.02)'}}"),
+        ("student", "{b={values=2.56,distribution='student_t(4,fg_beta,0.02)'}}"),
+        ("moved", "{a={values=2.54,distribution='normal(fg_beta,0.02)'}}"),
+        ("formula", "{a='-0.5*((fg_beta-2.56)/0.02)^2'}"),
+        ("renamed", "{b='-0.5 * ((fg_beta - 2.56) / 0.02)^2'}"),
+    ] {
+        let factors = format!("fit.factors={factors}");
+        let args =
+            ["run", "foreground.toml", "--engine", "nested", "--out", out, "--set", &factors];
+        let outcome = sandbox.call(&args);
+        assert_eq!(outcome.status, 0, "{}{}", outcome.stdout, outcome.stderr);
+    }
+    for [a, b] in [["none", "normal"], ["normal", "moved"], ["none", "formula"]] {
+        sandbox.refuses(&["compare", a, b], &["different data", "factors"]);
+    }
+    for [a, b] in [["normal", "student"], ["formula", "renamed"]] {
+        assert_eq!(sandbox.call(&["compare", a, b]).status, 0, "{a} and {b}");
+    }
+}
+
 #[test]
 fn each_stopping_rule_ends_a_run_under_its_own_name() {
     use Stop::*;
