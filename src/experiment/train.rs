@@ -104,11 +104,14 @@ impl Experiment {
             training: training(section, usual.training)?,
             execution: self.execution.clone(),
         };
+        // The noise is that of the raw data, so the error is judged before any processing.
+        let (twin, noise) = self.likelihood()?;
+        let twin = node.blame(twin.instrument())?;
         let ranges = section.require("emulate")?.entries()?.iter().map(entry);
         Ok(Lesson::Emulator {
             emulation,
             ranges: ranges.collect::<Result<_>>()?,
-            likelihood: Box::new(self.likelihood()?),
+            likelihood: Box::new((twin, noise)),
         })
     }
 
@@ -116,6 +119,13 @@ impl Experiment {
         let ((twin, noise), id) = (self.likelihood()?, node.text()?);
         let located = |error| self.locate_in_training(error);
         let stage = twin.get(id);
+        let mut processing = ["flagging", "averaging", "apply_cal", "filters"].into_iter();
+        if let Some(other) = processing.find(|&other| other != id && twin.get(other).is_ok()) {
+            return Err(self.document.nearest(&["twin", other]).error(format!(
+                "a surrogate learns from the data as they are given, with no processing; add \
+                 \"{other}\" to fit.without, and give any flags as data.flags"
+            )));
+        }
         // A load has the address `cal_loads.hot`, and several on one node have `foregrounds_2`.
         let home = twin.instances().into_iter().find(|(_, ids)| ids.contains(&id)).map(|at| at.0);
         let (home, label) =

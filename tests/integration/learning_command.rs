@@ -150,3 +150,18 @@ fn the_manuals_training_sections_train() {
         );
     }
 }
+
+#[test]
+fn training_sees_the_raw_data_and_not_their_processing() {
+    let (sandbox, calibration) = (Sandbox::new(), "twin.apply_cal.gain=2");
+    let args = ["train", "surrogate.toml", "--set", calibration];
+    sandbox.refuses(&args, &["apply_cal", "fit.without"]);
+    let measures = |file, settings: &[&str]| {
+        let settings = [&["train.steps=20"][..], settings].concat();
+        train(&sandbox, file, &settings).1["measures"].clone()
+    };
+    let without = [calibration, "fit.without=['noise','apply_cal']"];
+    assert_eq!(measures("surrogate.toml", &without), measures("surrogate.toml", &[]));
+    let processed = [calibration, "twin.averaging.channels=2"];
+    assert_eq!(measures("emulator.toml", &processed), measures("emulator.toml", &[]));
+}
