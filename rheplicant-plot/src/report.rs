@@ -219,10 +219,10 @@ pub fn add_forecast(
     prediction_sd: &Array,
     units: &Units,
 ) -> Result<Page> {
-    let (sites, sd, state) = (covariance.sites(), covariance.sd(), model.state());
+    let (sites, sd, state) = (covariance.sites(), covariance.sd(), model.data_state());
     let page =
         page.section("Expected errors").table(&units.table(&Table::forecast(sites, at, &sd)));
-    let page = bands(page, state, sites, units, &Values::new(), |site| {
+    let page = bands(page, model.state(), sites, units, &Values::new(), |site| {
         Band::gaussian(at[&site.name].values(), sd[&site.name].values())
     })?;
     let mut elements = spread(sites, MAX_CORRELATED);
