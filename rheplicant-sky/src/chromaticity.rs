@@ -1,7 +1,10 @@
 //! The correction of a measured spectrum for a beam that changes with frequency.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use burn::module::Module;
-use rheplicant::{Array, Error, Field, Grid, Operator, Result, State};
+use rheplicant::{AnyOperator, Array, Error, Field, Grid, Operator, Result, State};
 use rheplicant_radio::ANTENNA;
 
 use crate::antenna::fixed_pointing;
@@ -26,6 +29,9 @@ pub struct ChromaticityCorrection {
     t_ground: f64,
     #[module(skip)]
     lst_deg: Vec<f64>,
+    /// The factors of averaged bins, by the bits of each bin's time.
+    #[module(skip)]
+    bins: Option<Arc<BTreeMap<u64, Vec<f64>>>>,
 }
 
 impl ChromaticityCorrection {
@@ -33,7 +39,15 @@ impl ChromaticityCorrection {
     pub fn new(antenna: Antenna, map: Array, ref_freq: f64) -> Result<Self> {
         let map = whole("map", map, [1, crate::maps::checked_pixels(1, antenna.nside)?])?;
         let ref_freq = Error::require_positive("ref_freq", ref_freq)?;
-        Ok(Self { antenna, map, ref_freq, cmb: Cmb::Absent, t_ground: 0.0, lst_deg: Vec::new() })
+        Ok(Self {
+            antenna,
+            map,
+            ref_freq,
+            cmb: Cmb::Absent,
+            t_ground: 0.0,
+            lst_deg: Vec::new(),
+            bins: None,
+        })
     }
 
     /// Says where the microwave background is.
@@ -51,8 +65,52 @@ impl ChromaticityCorrection {
         Self { lst_deg: lst_deg.into(), ..self }
     }
 
+    /// Corrects what the stages of `averaging` make of a waterfall on `raw`: both means of the map
+    /// are taken over each bin's samples. Call it after [`cmb`](Self::cmb).
+    pub fn after(self, averaging: &[AnyOperator], raw: &State) -> Result<Self> {
+        if averaging.is_empty() || !self.lst_deg.is_empty() {
+            return Ok(self);
+        }
+        let (seen, shape) = (self.seen(raw)?, raw.grid().shape());
+        let averaged = |values: Array| {
+            averaging.iter().try_fold(raw.with_data(values)?, |state, stage| stage.forward(&state))
+        };
+        let coarse = averaged(Array::from_fn(shape, |t, n| seen.at(t, n)))?;
+        let reference =
+            averaged(Array::from_fn(shape, |t, _| seen.at(t, shape[1])))?.into_data()?;
+        let (own, channels) = (coarse.clone().into_data()?, coarse.grid().shape()[1]);
+        let bins = sky_samples(&coarse).into_iter().map(|t| {
+            let factors = (0..channels).map(|n| own.at(t, n) / reference.at(t, n));
+            (coarse.grid().time()[t].to_bits(), factors.collect())
+        });
+        Ok(Self { bins: Some(Arc::new(bins.collect())), ..self })
+    }
+
     /// The beam factor in each channel: for each sample, or once if the times were given.
     pub fn factor(&self, state: &State) -> Result<Array> {
+        let [samples, channels] = state.grid().shape();
+        let Some(bins) = &self.bins else {
+            let seen = self.seen(state)?;
+            let ratio = |t, n| seen.at(t, n) / seen.at(t, channels);
+            return Ok(Array::from_fn([seen.shape()[0], channels], ratio));
+        };
+        let mut factors = vec![1.0; samples * channels];
+        for t in sky_samples(state) {
+            let bin = bins.get(&state.grid().time()[t].to_bits());
+            let bin = bin.filter(|bin| bin.len() == channels).ok_or_else(|| {
+                Error::setting(
+                    "the grid",
+                    "another",
+                    "the one that the correction's averaging gives",
+                )
+            })?;
+            factors[t * channels..][..channels].copy_from_slice(bin);
+        }
+        Ok(Array::new([samples, channels], factors)?)
+    }
+
+    /// The map through the beam of each channel, and then through that at `ref_freq`.
+    fn seen(&self, state: &State) -> Result<Array> {
         let (own, is_integrated) =
             (pointings(state, Some(Pointing::ZENITH))?, !self.lst_deg.is_empty());
         if is_integrated && fixed_pointing(state)?.is_none() {
@@ -82,8 +140,16 @@ impl ChromaticityCorrection {
                 "a temperature of the sky",
             ));
         }
-        Ok(Array::from_fn([seen.shape()[0], channels], |t, n| seen.at(t, n) / seen.at(t, channels)))
+        Ok(seen)
     }
+}
+
+/// The antenna's samples, in order.
+fn sky_samples(state: &State) -> Vec<usize> {
+    let switch = state.main_switch();
+    let antenna = switch.and_then(|switch| switch.names().position(|name| name == ANTENNA));
+    let is_sky = |t: &usize| switch.is_none_or(|switch| Some(switch.index()[*t]) == antenna);
+    (0..state.grid().shape()[0]).filter(is_sky).collect()
 }
 
 impl Operator for ChromaticityCorrection {
@@ -91,10 +157,9 @@ impl Operator for ChromaticityCorrection {
         let state =
             if state.checks_values() { state.with_absolute_weights()? } else { state.clone() };
         let (factor, fraction) = (self.factor(&state)?, self.antenna.sky_fraction(&state)?);
-        let (shape, cmb, switch) = (state.grid().shape(), self.cmb.in_sky(), state.main_switch());
-        let antenna = switch.and_then(|switch| switch.names().position(|name| name == ANTENNA));
-        let is_sky = |t: usize| switch.is_none_or(|switch| Some(switch.index()[t]) == antenna);
-        if !(0..shape[0]).any(is_sky) {
+        let (shape, cmb, sky) = (state.grid().shape(), self.cmb.in_sky(), sky_samples(&state));
+        let is_sky = |t: usize| sky.binary_search(&t).is_ok();
+        if sky.is_empty() {
             return Err(Error::setting(
                 "the switch",
                 "never on `antenna`",

@@ -83,6 +83,7 @@ impl Column {
 }
 
 /// One cell of a header.
+#[derive(Clone)]
 pub struct Heading {
     pub text: String,
     /// In lower case, without punctuation or the unit.
@@ -91,6 +92,11 @@ pub struct Heading {
 }
 
 impl Heading {
+    /// Whether `unit` stands in the brackets, or is a word after the first.
+    pub fn states(&self, unit: &str) -> bool {
+        self.unit.iter().chain(self.words.iter().skip(1)).any(|own| own.eq_ignore_ascii_case(unit))
+    }
+
     /// The unit is what stands in brackets, or else a last word that is one: `freq_MHz`.
     pub fn new(text: &str) -> Self {
         let (name, bracketed) = match text

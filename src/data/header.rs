@@ -49,7 +49,11 @@ pub fn find_header(
         let (_, line, headings) = nearest;
         let missing =
             needed.iter().find(|column| column.find(&headings).is_empty()).unwrap_or(&needed[0]);
-        let remedy = format!("name the right one under data.columns.{}", missing.role.key());
+        // Data need two columns, so one alone was asked for by a `{ file, column }`.
+        let remedy = match needed {
+            [_] => "name the right one as `column`".to_owned(),
+            _ => format!("name the right one under data.columns.{}", missing.role.key()),
+        };
         match line {
             0 => Failure::in_file(
                 path,
@@ -90,6 +94,21 @@ pub fn headings(line: &str, separator: char) -> Vec<Heading> {
         cells.pop();
     }
     cells.iter().map(|cell| Heading::new(cell)).collect()
+}
+
+/// The size of the one of `units` that a heading states, or else 1.
+pub fn size_among(units: &[(&str, f64)], heading: &Heading) -> Result<f64, String> {
+    let written = heading.unit.as_deref().filter(|unit| !["", "-"].contains(unit));
+    match (units.iter().find(|unit| heading.states(unit.0)), written) {
+        (Some(unit), _) => Ok(unit.1),
+        // A last word, as in `flux_74_MHz`, need not be the column's own unit.
+        (None, Some(unit)) if !heading.text.trim_end().ends_with(unit) => Err(format!(
+            "the unit `{unit}` of `{}` is not known here; write one of {} in the brackets",
+            heading.text,
+            units.iter().map(|unit| unit.0).collect::<Vec<_>>().join(", ")
+        )),
+        (None, _) => Ok(1.0),
+    }
 }
 
 pub fn unit_size(column: &Column, heading: &Heading, unstated: f64) -> Result<f64, String> {

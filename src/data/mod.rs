@@ -20,6 +20,7 @@ use indexmap::IndexMap;
 use rheplicant::{Array, Dimension, Mask, Shape, Switch};
 
 pub use cells::lines;
+use columns::Heading;
 pub use columns::{Column, Role};
 pub use kind::Kind;
 pub use rhino::RhinoRequest;
@@ -169,18 +170,42 @@ pub fn read_array(path: &Path, column: Option<&str>, unit: Option<Dimension>) ->
             Err(Failure::in_file(path, "a .npy file has no named columns; remove `column`"))
         }
         (Kind::Table, None) => matrix::read(path, &read_numbers(path)?),
-        (Kind::Table, Some(name)) => {
-            let role = [Role::Freq, Role::Time, Role::Value]
-                .into_iter()
-                .find(|role| role.dimension() == unit)
-                .unwrap_or(Role::Weight);
-            let (text, wanted) =
-                (read_numbers(path)?, [Column { role, name: Some(name.into()), unit: None }]);
-            let table = Table::with_header(path, &text, &wanted, &[])?;
-            Ok(Array::row(table.numbers(role, |_| false)?.unwrap_or_default()))
-        }
+        (Kind::Table, Some(name)) => Ok(Array::row(named_column(path, name, unit)?.0)),
         (other, _) => Err(other.misplaced(path, "a table or a .npy file")),
     }
+}
+
+/// A column of a table, times the size of whichever of `units` its heading states.
+pub fn read_column(path: &Path, name: &str, units: &[(&str, f64)]) -> Result<Vec<f64>> {
+    match Kind::of(path)? {
+        Kind::Table => (),
+        other => return Err(other.misplaced(path, "a table with named columns")),
+    }
+    let (values, heading) = named_column(path, name, None)?;
+    let size = heading.map_or(Ok(1.0), |heading| header::size_among(units, &heading));
+    let size = size.map_err(|problem| Failure::in_file(path, problem))?;
+    Ok(values.into_iter().map(|value| value * size).collect())
+}
+
+/// Whether the heading of a table's column states one of `units`.
+pub fn states_unit(path: &Path, name: &str, units: &[&str]) -> Result<bool> {
+    let heading = named_column(path, name, None)?.1;
+    Ok(heading.is_some_and(|heading| units.iter().any(|unit| heading.states(unit))))
+}
+
+fn named_column(
+    path: &Path,
+    name: &str,
+    unit: Option<Dimension>,
+) -> Result<(Vec<f64>, Option<Heading>)> {
+    let role = [Role::Freq, Role::Time, Role::Value]
+        .into_iter()
+        .find(|role| role.dimension() == unit)
+        .unwrap_or(Role::Weight);
+    let (text, wanted) =
+        (read_numbers(path)?, [Column { role, name: Some(name.into()), unit: None }]);
+    let table = Table::with_header(path, &text, &wanted, &[])?;
+    Ok((table.numbers(role, |_| false)?.unwrap_or_default(), table.heading(role).cloned()))
 }
 
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {

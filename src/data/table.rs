@@ -6,7 +6,7 @@ use std::path::Path;
 use super::cells::{
     Cells, excerpt, has_content, has_decimal_comma, is_number, lines, number, split,
 };
-use super::columns::{Column, Role};
+use super::columns::{Column, Heading, Role};
 use super::header::{find_header, unit_size};
 use crate::failure::{Failure, Result};
 
@@ -23,7 +23,7 @@ pub struct Table<'a> {
 
 struct Found<'a> {
     role: Role,
-    heading: String,
+    heading: Heading,
     /// The size of the unit.
     unit: f64,
     cells: Cells<'a>,
@@ -88,7 +88,7 @@ impl<'a> Table<'a> {
             .map_err(|problem| Failure::on_line(path, header_line, problem))?;
             columns.push(Found {
                 role: column.role,
-                heading: headings[at].text.clone(),
+                heading: headings[at].clone(),
                 unit,
                 cells: Vec::new(),
             });
@@ -138,6 +138,10 @@ impl<'a> Table<'a> {
         Ok(Self { path, lines, unused, columns, decimal_comma })
     }
 
+    pub fn heading(&self, role: Role) -> Option<&Heading> {
+        self.columns.iter().find(|column| column.role == role).map(|column| &column.heading)
+    }
+
     pub fn texts(&self, role: Role) -> Option<&[Cow<'a, str>]> {
         self.columns.iter().find(|column| column.role == role).map(|column| &column.cells[..])
     }
@@ -165,7 +169,7 @@ impl<'a> Table<'a> {
                     row,
                     format!(
                         "`{}` is `{}`, which is not a finite number; {remedy}",
-                        column.heading,
+                        column.heading.text,
                         excerpt(cell)
                     ),
                 ))

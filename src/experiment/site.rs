@@ -22,7 +22,7 @@ pub fn place(document: &Item, mut state: State) -> Result<State> {
     }
     let lst = sidereal(site, &state)?;
     let [azimuth, elevation, selfrot] = [("azimuth", 0.0), ("elevation", 90.0), ("selfrot", 0.0)]
-        .map(|(key, usual)| site.get(key).map_or(Ok(usual.into()), |item| series(item, &state)));
+        .map(|(key, usual)| site.get(key).map_or(Ok(usual.into()), |item| angle(item, &state)));
     let (angles, selfrot, samples) = ([azimuth?, elevation?], selfrot?, lst.len());
     if angles[1].values().iter().any(|elevation| elevation.abs() > 90.0) {
         return Err(site.require("elevation")?.expected("degrees between -90 and 90"));
@@ -55,14 +55,18 @@ fn sidereal(site: &Item, state: &State) -> Result<Vec<f64>> {
         (Some(item), None, _) => {
             let (hours, field) =
                 (series(item, state)?, item.field(state.grid(), None, Axis::Time)?);
-            if !field.spans()[0] && !(0.0..=24.0).contains(&hours.at(0, 0)) {
+            item.refuse_units(&["deg", "degrees", "rad", "radians"], "in hours")?;
+            // With one sample, a profile has one value too, and it is that sample's.
+            let is_constant = item.formula().is_ok_and(|formula| formula.constant().is_ok());
+            let is_profile = field.spans()[0] || (time.len() == 1 && !is_constant);
+            if !is_profile && !(0.0..=24.0).contains(&hours.at(0, 0)) {
                 return Err(item.expected("hours between 0 and 24; divide degrees by 15"));
             }
             // A formula may run on for many days.
             if item.text().is_err() {
                 check_hours(item, hours.values())?;
             }
-            let rate = if field.spans()[0] { 0.0 } else { 360.0 / SIDEREAL_DAY };
+            let rate = if is_profile { 0.0 } else { 360.0 / SIDEREAL_DAY };
             let angle = |(sample, t): (usize, f64)| {
                 (15.0 * hours.at(sample, 0) + rate * t).rem_euclid(360.0)
             };
@@ -92,6 +96,11 @@ pub fn check_hours(item: &Item, hours: &[f64]) -> Result<()> {
         return Ok(());
     }
     Err(item.expected("hours between -24 and 48; divide degrees by 15, or take off whole days"))
+}
+
+fn angle(item: &Item, state: &State) -> Result<Array> {
+    let degrees = series(item, state)?;
+    item.refuse_units(&["rad", "radians"], "in degrees").map(|()| degrees)
 }
 
 /// One number, or one for each sample.

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use rheplicant::{Array, Axis, Dimension, Expr, Field, Grid};
 
 use super::document::{Item, Value};
-use crate::data::read_array;
+use crate::data::{read_array, states_unit};
 use crate::failure::Result;
 
 /// A frequency this low without a unit was almost surely meant in MHz.
@@ -117,6 +117,18 @@ impl Item {
                 array.values()[index]
             ))),
             None => Ok(field),
+        }
+    }
+
+    /// Refuses a table's column whose heading states one of `units`, since it must be `wanted`.
+    pub fn refuse_units(&self, units: &[&str], wanted: &str) -> Result<()> {
+        match (self.get("file"), self.get("column")) {
+            (Some(file), Some(column)) if states_unit(&file.file()?, column.text()?, units)? => {
+                Err(column.error(format!(
+                    "its heading states another unit, but this must be {wanted}; convert the column"
+                )))
+            }
+            _ => Ok(()),
         }
     }
 

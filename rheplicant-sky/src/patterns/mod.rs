@@ -87,7 +87,8 @@ impl PowerPattern {
     /// CST exports with their frequencies, as [`beam_files`] lists them. Only the files on either
     /// side of each frequency in `freq` are read, and the beam is known only between those.
     pub fn cst(files: &[(f64, PathBuf)], freq: &[f64]) -> Result<Self, FileError> {
-        let place = files.first().and_then(|file| file.1.parent()).unwrap_or("".as_ref());
+        let place = files.first().and_then(|file| file.1.parent());
+        let place = place.filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
         let known: Vec<_> = files.iter().map(|file| file.0).collect();
         let steps = rising(&known).and_then(|()| brackets(&known, freq));
         let needed = neighbours(&steps.map_err(|error| FileError::file(place, error))?);

@@ -4,8 +4,11 @@ use rheplicant::{Axis, Field, Grid};
 
 use super::beam::View;
 use super::{Item, Key, MODEL};
-use crate::data::read_array;
+use crate::data::{read_array, read_column};
 use crate::failure::Result;
+
+/// The one profile that is in decibels.
+const ENR: &str = "enr";
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {
@@ -117,9 +120,23 @@ impl<'a> Entry<'a> {
         key.check(item, &values).map(|()| values)
     }
 
+    /// As `list`, where a column's heading may state one of `units`.
+    pub fn list_in(&self, name: &str, units: &[(&str, f64)]) -> Result<Vec<f64>> {
+        let item = self.require(name)?;
+        let (Some(file), Some(column)) = (item.get("file"), item.get("column")) else {
+            return self.list(name);
+        };
+        item.keys(&["file", "column"])?;
+        let values = read_column(&file.file()?, column.text()?, units)?;
+        self.key(name).check(item, &values).map(|()| values)
+    }
+
     fn profile(&self, name: &str, axis: Axis) -> Result<Field> {
         self.read(name, |item, key| {
             let field = item.field(self.grid, key.unit, axis)?;
+            if key.unit.is_none() && name != ENR {
+                item.refuse_units(&["dB", "%"], "linear, and not in decibels or per cent")?;
+            }
             key.check(item, item.blame(field.to_array())?.values()).map(|()| field)
         })
     }

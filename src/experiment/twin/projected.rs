@@ -1,5 +1,7 @@
 //! The stages that see the sky through the beam.
 
+use std::f64::consts::PI;
+
 use rheplicant::Dimension::Temperature;
 use rheplicant::{AnyOperator, Array, Field, Operator};
 use rheplicant_radio::{BeamSpill, UniformSky};
@@ -13,13 +15,28 @@ use super::beam::{APODISATION, HORIZON, Seen, horizon};
 use super::form::{NOT_NEGATIVE, POSITIVE};
 use super::processing::{MODE, count, mode};
 use super::sky::REF_FREQ;
-use super::{Entry, Form, Item, Key, Value, map};
+use super::{Entry, Form, Item, Key, Value, map, operator};
 use crate::experiment::site;
 use crate::failure::Result;
 
 /// The two nodes of a projected sky. At the first it passes through the ionosphere.
 const NODES: [&str; 2] = ["foregrounds", "observed_astro_sky"];
 const KELVIN: Option<rheplicant::Dimension> = Some(Temperature);
+
+/// The units that a catalogue's headings may state, in degrees and in janskys.
+const ANGLES: &[(&str, f64)] = &[
+    ("deg", 1.0),
+    ("degree", 1.0),
+    ("degrees", 1.0),
+    ("°", 1.0),
+    ("h", 15.0),
+    ("hr", 15.0),
+    ("hour", 15.0),
+    ("hours", 15.0),
+    ("rad", 180.0 / PI),
+    ("radians", 180.0 / PI),
+];
+const FLUXES: &[(&str, f64)] = &[("Jy", 1.0), ("kJy", 1e3), ("mJy", 1e-3), ("uJy", 1e-6)];
 
 const MAP: Key =
     Key::table("map", "in kelvin: a formula in ra, dec, l and b, or a file", map::KEYS);
@@ -284,7 +301,12 @@ fn free(e: &Entry, nside: usize) -> Result<FreeSky> {
 fn catalogue(e: &Entry) -> Result<AnyOperator> {
     check_spill(e)?;
     let keys = ["ra", "dec", "flux", "spectral_index"];
-    let lists = keys.iter().map(|key| e.list(key)).collect::<Result<Vec<_>>>()?;
+    let lists = [
+        e.list_in(keys[0], ANGLES)?,
+        e.list_in(keys[1], ANGLES)?,
+        e.list_in(keys[2], FLUXES)?,
+        e.list(keys[3])?,
+    ];
     let count = lists[0].len();
     if let Some(at) = lists.iter().position(|list| list.len() != count) {
         return Err(e.require(keys[at])?.expected(&format!("{count} values, as `ra` has")));
@@ -308,5 +330,9 @@ fn correction(e: &Entry) -> Result<AnyOperator> {
     e.get("lst_hours").map(|item| site::check_hours(item, &hours)).transpose()?;
     let stage = e.item.blame(ChromaticityCorrection::new(antenna, map, e.number("ref_freq")?))?;
     let stage = stage.cmb(cmb(e, "map")?).t_ground(ground.transpose()?.unwrap_or(0.0));
-    Ok(stage.integrated_over(hours.iter().map(|hours| 15.0 * hours).collect::<Vec<_>>()).erase())
+    let stage = stage.integrated_over(hours.iter().map(|hours| 15.0 * hours).collect::<Vec<_>>());
+    let read = |item| Ok(operator("averaging", Entry::new(e.section, e.grid, "", item))?.1);
+    let averaging = e.section.get("averaging").map_or(&[][..], Item::each);
+    let averaging = averaging.iter().map(read).collect::<Result<Vec<_>>>()?;
+    Ok(e.item.blame(stage.after(&averaging, e.view()?.state))?.erase())
 }
