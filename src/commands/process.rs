@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use rheplicant::{Array, Processed};
 use rheplicant_plot::add_night;
+use rheplicant_sky::LST;
 
 use super::Input;
 use super::simulate::write_axes;
@@ -16,6 +17,7 @@ use crate::pages::{self, REPORT};
 
 const DATA: &str = "processed.npy";
 const WEIGHTS: &str = "weights.npy";
+const LST_HOURS: &str = "lst_hours.npy";
 
 #[derive(Args)]
 pub struct Process {
@@ -32,7 +34,7 @@ impl Process {
     pub fn execute(self) -> Result<ExitCode> {
         let experiment = self.input.load_with_data(self.input.document()?, self.data.as_deref())?;
         let output = self.destination.open(&self.input.file, |name| {
-            [DATA, WEIGHTS, REPORT, "time.npy", "freq.npy", "switch.npy"].contains(&name)
+            [DATA, WEIGHTS, REPORT, LST_HOURS, "time.npy", "freq.npy", "switch.npy"].contains(&name)
         })?;
         let (Processed { state, unweighed, .. }, is_absolute) = experiment.process()?;
         let state = state.with_absolute_weights().map_err(Failure::new)?;
@@ -61,6 +63,11 @@ impl Process {
                 npy::write(&folder.join(WEIGHTS), &shape, Array::from_fn(shape, &weight).values())?;
             }
             write_axes(&bare, folder)?;
+            // The times alone have lost the recording's clock.
+            if let Some(lst) = bare.coord(LST) {
+                let hours: Vec<_> = (0..shape[0]).map(|t| lst.at(t, 0) / 15.0).collect();
+                npy::write(&folder.join(LST_HOURS), &shape[..1], &hours)?;
+            }
             let page = pages::start(&experiment, "Processing").paragraph(&outcome);
             let page = add_night(page, &bare, &data, &experiment.units()).map_err(Failure::new)?;
             pages::finish(

@@ -359,3 +359,119 @@ fn unsound_skies_beams_and_sites_are_refused_with_the_remedy() {
         assert!(listing.contains(heading), "{heading}");
     }
 }
+
+#[track_caller]
+fn process(sandbox: &Sandbox, settings: &[&str]) -> Vec<f64> {
+    output(sandbox, &command("process", "base.toml", settings), "out/processed.npy")
+}
+
+#[test]
+fn averaged_samples_are_corrected_to_the_beam_at_the_reference() {
+    let sandbox = sandbox();
+    let correct = "{model='chromaticity',map='100 + 50*cos(dec)*cos(ra)',ref_freq=7e7}";
+    let ratio = "{model='switch_ratio',load='load',noise_source='hot',t_load=300,t_excess=900}";
+    let switch = ["grid.switch=['load','antenna','hot']", "twin.cal_loads={load=300,hot=1200}"];
+    let day = "grid.time={step='30 min',count=96}";
+    for (bins, calibrates) in [("time='6 h'", false), ("lst_bins=3", false), ("samples=12", true)] {
+        let bins = format!("twin.averaging={{{bins}}}");
+        let mut settings = vec![day, &bins];
+        let (mut plain, mut stages) = (settings.clone(), format!("twin.apply_cal={correct}"));
+        let calibration = format!("twin.apply_cal={ratio}");
+        if calibrates {
+            settings.extend(switch);
+            plain.extend(switch.into_iter().chain([&*calibration]));
+            stages = format!("twin.apply_cal=[{ratio},{correct}]");
+        }
+        settings.push(&stages);
+        plain.push("twin.beam.index=0");
+        close(&bins, &process(&sandbox, &settings), &process(&sandbox, &plain), 1e-10);
+    }
+}
+
+#[test]
+fn processed_samples_keep_their_sidereal_times() {
+    let sandbox = sandbox();
+    let dated = "site={latitude=30,longitude=-116.5,start=2021-10-21T16:18:36Z}";
+    process(&sandbox, &[dated, "twin.averaging.samples=2"]);
+    let hours = |t: f64| lst_deg(1_634_833_116.0 + t, -116.5) / 15.0;
+    let want = [5400.0, 27_000.0, 48_600.0, 70_200.0].map(hours);
+    close("hours", &sandbox.npy("out/lst_hours.npy"), &want, 1e-8);
+
+    // One sample's own sidereal time is not that at which `t` is 0.
+    let alone = simulate(&sandbox, &["grid.time=['5 h']", "site.lst_hours=[22]"]);
+    close("one sample", &alone, &simulate(&sandbox, &[])[..3], 1e-12);
+}
+
+#[test]
+fn a_forecast_follows_the_averaging() {
+    let sandbox = sandbox();
+    let fit = ["twin.uniform_sky=5", "latents.t0={into='uniform_sky.amplitude'}", "fit.sigma=2"];
+    let settings = [&fit[..], &["twin.averaging.samples=4"]].concat();
+    let sd =
+        output(&sandbox, &command("forecast", "base.toml", &settings), "out/prediction_sd.npy");
+    close("sd", &sd, &[2.0 / 24f64.sqrt(); 6], 1e-10);
+}
+
+#[test]
+fn a_catalogue_is_read_in_the_units_of_its_headings() {
+    let sandbox = sandbox();
+    let sources = |keys: &str| {
+        format!("twin.point_sources={{model='catalogue',{keys},spectral_index=[0.7],ref_freq=7e7}}")
+    };
+    let want = simulate(&sandbox, &[&sources("ra=[330],dec=[30],flux=[1e4]")]);
+    let keys = ["ra", "dec", "flux"].map(|key| format!("{key}={{file='s.csv',column='{key}'}}"));
+    let read = sources(&keys.join(","));
+    for text in [
+        "name,ra,dec,flux_74_MHz\nA,330,30,10000\n",
+        "name,RA [h],Dec (rad),Flux [mJy]\nA,22,0.5235987755982988,10000000\n",
+        "name,ra_hours,dec_deg,flux_kJy\nA,22,30,10\n",
+        "name,ra,dec,flux\n-,h,deg,kJy\nA,22,30,10\n",
+    ] {
+        sandbox.write("s.csv", text);
+        close(text, &simulate(&sandbox, &[&read]), &want, 1e-12);
+    }
+    for (text, parts) in [
+        ("ra,dec,flux [K]\n330,30,10\n", ["`flux [K]`", "Jy, kJy"]),
+        ("ra,dec,power\n330,30,10\n", ["`flux`", "as `column`"]),
+    ] {
+        sandbox.write("s.csv", text);
+        sandbox.refuses(&command("simulate", "base.toml", &[&read]), &parts);
+    }
+}
+
+#[test]
+fn each_night_of_a_campaign_sees_its_own_sky() {
+    let sandbox = sandbox();
+    let twin = "uniform_sky = 5\nnoise.sigma = 0.1\n[fit]\nwithout = ['noise']\n";
+    let latent = "[latents]\nlevel = { into = 'uniform_sky.amplitude', prior = 'normal(0, 100)' }";
+    sandbox.write("own.toml", [EXPERIMENT, twin, latent].concat());
+    for (night, start) in [(1, "01T12"), (2, "02T15")] {
+        let site = format!("site={{latitude=30,longitude=9,start=2027-03-{start}:00:00Z}}");
+        let line = format!("simulate own.toml --format rhino --seed {night} --out n{night}");
+        sandbox.line(&format!("{line} --set {site}"), 0);
+    }
+    let add = "campaign add season.h5 own.toml --data n1 n2";
+    sandbox.refuses_line(add, &["lst_hours", "`longitude`"]);
+    let site = "--set site={latitude=30,longitude=9}";
+    sandbox.line(&format!("{add} {site}"), 0);
+    let level = &sandbox.fit_campaign(&format!("season.h5 own.toml {site}"), 0)["latents"]["level"];
+    let (mean, sd) = (numbers(&level["mean"])[0], 0.1 / 48f64.sqrt());
+    assert!((mean - 5.0).abs() < 4.0 * sd, "{level}");
+}
+
+#[test]
+fn a_column_in_another_unit_is_not_taken_for_plain_numbers() {
+    let sandbox = sandbox();
+    sandbox.write("t.csv", "el [rad],lst_deg,S21 (dB),az [deg]\n1,2,3,0\n1,3,4,0\n1,4,5,0\n");
+    let read = |key: &str, column: &str| format!("{key}={{file='t.csv',column='{column}'}}");
+    let grid = "grid.time.count=3";
+    for (key, column, wanted) in [
+        ("site.elevation", "el", "in degrees"),
+        ("site.lst_hours", "lst", "in hours"),
+        ("twin.bandpass", "S21", "linear"),
+    ] {
+        sandbox.refuses(&command("simulate", "base.toml", &[grid, &read(key, column)]), &[wanted]);
+    }
+    let north = simulate(&sandbox, &[grid, &read("site.azimuth", "az")]);
+    close("degrees", &north, &simulate(&sandbox, &[grid]), 1e-14);
+}

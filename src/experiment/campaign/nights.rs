@@ -5,6 +5,7 @@ use std::path::Path;
 use rheplicant::Axis;
 use rheplicant_campaign::{Archive, Basis, Compressor, Digest, Error, Factorization, Night, Term};
 use rheplicant_infer::Model;
+use rheplicant_radio::SIDEREAL_DAY;
 
 use super::fingerprint::{self, FREQ, REFERENCE};
 use super::frame::{FRAME, Frame};
@@ -206,8 +207,28 @@ impl Nights {
         !self.processes && self.first.recording.as_ref().is_some_and(is_like)
     }
 
+    /// Refuses one `lst_hours` for recordings whose clocks start over a sidereal second apart.
+    fn check_clock(&self, own: &Recording) -> Result<()> {
+        let hours = self.document.get("site").and_then(|site| site.get("lst_hours"));
+        let first = self.first.recording.as_ref().and_then(|first| first.epoch);
+        let (Some(hours), Some(first), Some(own)) = (hours, first, own.epoch) else {
+            return Ok(());
+        };
+        let days = (own - first) / SIDEREAL_DAY;
+        let apart = (days - days.round()).abs() * DAY;
+        if apart <= 1.0 {
+            return Ok(());
+        }
+        Err(hours.error(format!(
+            "this would serve every night, but this one starts {:.1} sidereal minutes from the \
+             first; give the site's `longitude` in its place",
+            apart / 60.0
+        )))
+    }
+
     /// A night with a twin of its own.
     fn prepare(&self, recording: Recording) -> Result<(Night, Compressor)> {
+        self.check_clock(&recording)?;
         let (document, execution) = (self.document.clone(), self.first.execution.clone());
         let own = Experiment::with_recording(document, |_| Ok(Some(recording)), None, execution)?;
         let mut settings = self.archive.model.clone();
