@@ -120,6 +120,12 @@ impl<'a> Table<'a> {
                     format!("{problem}; complete the row, or start it with # to skip it"),
                 ));
             }
+            let is_total = |word| cells[0].trim_end_matches(':').eq_ignore_ascii_case(word);
+            if !places.contains(&0) && ["total", "totals", "grand total"].into_iter().any(is_total)
+            {
+                let problem = "this row holds totals, not data; start it with # to skip it";
+                return Err(Failure::on_line(path, line, problem));
+            }
             lines.push(line);
             columns
                 .iter_mut()

@@ -433,6 +433,7 @@ fn a_catalogue_is_read_in_the_units_of_its_headings() {
     for (text, parts) in [
         ("ra,dec,flux [K]\n330,30,10\n", ["`flux [K]`", "Jy, kJy"]),
         ("ra,dec,power\n330,30,10\n", ["`flux`", "as `column`"]),
+        ("name,ra,dec,flux\nA,330,30,10\nTotal,330,30,10\n", ["s.csv:3", "totals"]),
     ] {
         sandbox.write("s.csv", text);
         sandbox.refuses(&command("simulate", "base.toml", &[&read]), &parts);
