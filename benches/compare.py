@@ -19,6 +19,8 @@ from timing import HERE, duration, print_row, ratio
 GRIDS = [(64, 8), (1024, 256), (4096, 1024), (100, 13), (300, 70), (2000, 20), (50, 3000)]
 TWINS = ["unswitched", "ionosphere", "full_grid", "own_operator", "network", "reflections", "radiometer", "free_gain"]
 POSTERIORS = ["eight_schools", "gp_regr", "kilpisjarvi", "garch"]
+# Those take a fraction of a second, so they are timed this many times in turn, and the median pair is kept.
+ROUNDS = 9
 SIZES: dict[str, Sequence[tuple[int, ...]]] = {
     "gradient": GRIDS,
     **{name: [(90, 12), (1500, 300)] for name in TWINS},
@@ -77,8 +79,10 @@ def row(workload: str, size: tuple[int, ...], bench: list[str]) -> None:
     """Print one line of the table. The reference needs minutes for `joint`, so nutpie is its peer."""
     grid = [str(n) for n in size]
     script = PEERS.get(workload, ["time_reference.py", workload])
-    peer = measure([sys.executable, str(HERE / "peers" / script[0]), *script[1:], *grid])
-    ours = measure([*bench, workload, *grid])
+    commands = [sys.executable, str(HERE / "peers" / script[0]), *script[1:], *grid], [*bench, workload, *grid]
+    pairs = [[measure(command) for command in commands] for _ in range(ROUNDS if workload in POSTERIORS else 1)]
+    pairs.sort(key=lambda pair: pair[1].get("warm_ess_per_s", 1) / pair[0].get("warm_ess_per_s", 1))
+    peer, ours = pairs[len(pairs) // 2]
     if peer.get("device", "cpu") != ours["device"]:
         sys.exit(f"The peer ran on the {peer['device']} and we on the {ours['device']}. Install JAX for this card.")
     if "warm_ess_per_s" in ours:

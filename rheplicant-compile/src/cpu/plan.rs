@@ -179,3 +179,29 @@ impl Memory<'_> {
         (Place { offset: place.offset + skip, ..place }, self.nodes[id].shape)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::program::{Binary, Builder, Compare, Unary};
+
+    /// A plan that cannot be encoded still gives right answers, so no other test would notice.
+    #[test]
+    fn every_kind_of_arithmetic_becomes_machine_code_where_it_can() {
+        for shape @ [rows, columns] in [[1, 1], [6, 1], [6, 15], [6, 900]] {
+            let mut b = Builder::default();
+            let (x, table) = (b.input(0, shape), b.input(1, [2, columns]));
+            let mut y = b.gather(table, 0, (0..rows).map(|row| row % 2).collect());
+            for op in [Binary::Mul, Binary::Add, Binary::Sub, Binary::Div] {
+                y = b.binary(op, y, x);
+            }
+            for compare in [Compare::Less, Compare::LessEqual, Compare::Equal] {
+                y = b.compare(compare, y, x);
+            }
+            y = [Unary::Abs, Unary::Exp, Unary::Sqrt].into_iter().fold(y, |y, op| b.unary(op, y));
+            let sums = [[1, 1], [rows, 1], [1, columns]].map(|shape| b.sum(y, shape));
+            let plan = Plan::new(&b.finish(&sums), &[Port::hot(shape), Port::hot([2, columns])]);
+            assert_eq!(plan.code.is_some(), *native::IS_AVAILABLE, "{shape:?}");
+        }
+    }
+}

@@ -2,9 +2,9 @@
 
 /// Above this size a triangular solve or a few directions are quicker than a dense product.
 pub(super) const MAX_SIZE: usize = 100;
-const LANES: usize = 4;
+const LANES: usize = 8;
 
-/// Bands of four rows, each column by column, so that a band's sums stay in registers.
+/// Bands of eight rows, each column by column, so that a band's sums stay in registers.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub(super) struct Square(Vec<[f64; LANES]>);
 
@@ -23,12 +23,37 @@ impl Square {
     }
 
     pub fn apply(&self, x: &[f64], out: &mut [f64]) {
-        for (band, out) in self.0.chunks_exact(x.len()).zip(out.chunks_mut(LANES)) {
-            let add = |sums: [f64; LANES], (column, x): (&[f64; LANES], &f64)| {
-                std::array::from_fn(|lane| sums[lane] + column[lane] * x)
-            };
-            let sums = band.iter().zip(x).fold([0.0; LANES], add);
-            out.iter_mut().enumerate().for_each(|(lane, out)| *out = sums[lane % LANES]);
+        pulp::Arch::new().dispatch(Product { bands: &self.0, x, out });
+    }
+}
+
+/// The arguments of `apply`. A closure is not reliably compiled for each instruction set.
+struct Product<'a> {
+    bands: &'a [[f64; LANES]],
+    x: &'a [f64],
+    out: &'a mut [f64],
+}
+
+impl pulp::WithSimd for Product<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: pulp::Simd>(self, _: S) {
+        let Self { mut bands, x, out } = self;
+        for out in out.chunks_mut(LANES) {
+            let mut sums = [0.0; LANES];
+            for (column, x) in bands.iter().zip(x) {
+                for (sum, entry) in sums.iter_mut().zip(column) {
+                    *sum += entry * x;
+                }
+            }
+            bands = &bands[x.len()..];
+            match <&mut [f64; LANES]>::try_from(&mut *out) {
+                Ok(whole) => *whole = sums,
+                // A loop of fixed length, which does not become a call to copy memory.
+                Err(_) => (0..LANES - 1)
+                    .for_each(|lane| _ = out.get_mut(lane).map(|out| *out = sums[lane])),
+            }
         }
     }
 }
