@@ -1,31 +1,41 @@
-//! Computes large sums of constants once, so that no thread or change of a slow input repeats them.
+//! Computes constants while a program is compiled, so that no thread or change of a slow input
+//! repeats the work.
 
-use super::{Machine, Plan};
+use super::{Machine, Plan, zeros};
 use crate::array::{Array, size};
-use crate::program::{Constant, Node, Op, Program};
+use crate::program::{Constant, Id, Node, Op, Program};
 use crate::schedule::SMALL;
 
-/// The same function with those sums as constants, if it has any.
-pub(crate) fn fold_sums(program: &Program) -> Option<Program> {
-    let nodes = &program.nodes;
-    let (mut varies, mut sums) = (Vec::<bool>::new(), Vec::new());
-    for (id, node) in nodes.iter().enumerate() {
-        varies.push(matches!(node.op, Op::Input(_)) || node.args.iter().any(|&arg| varies[arg]));
-        if !varies[id] && matches!(node.op, Op::Sum | Op::Scatter(..)) {
-            let summed = size(nodes[node.args[0]].shape);
-            sums.extend((summed > SMALL.max(size(node.shape))).then_some(id));
-        }
-    }
-    sums.first()?;
-    let plan = Plan::new(&Program::needed_by(nodes.clone(), &sums), &[]);
-    let mut values: Vec<_> = sums.iter().map(|&id| vec![0.0; size(nodes[id].shape)]).collect();
+/// The values of nodes that depend on no input.
+pub(crate) fn evaluate(nodes: &[Node], ids: &[Id]) -> Vec<Array> {
+    let plan = Plan::new(&Program::needed_by(nodes.to_vec(), ids), &[]);
+    let mut values: Vec<_> = ids.iter().map(|&id| zeros(size(nodes[id].shape))).collect();
     let mut outputs: Vec<_> = values.iter_mut().map(Vec::as_mut_slice).collect();
-    Machine::new(plan.into(), Vec::new()).run(&[], &mut outputs)?;
-    let mut nodes = nodes.clone();
-    for (id, values) in sums.into_iter().zip(values) {
-        let shape = nodes[id].shape;
-        let op = Op::Constant(Constant(Array::new(shape, values).ok()?));
-        nodes[id] = Node { op, args: Vec::new(), shape };
+    Machine::new(plan.into(), Vec::new())
+        .run(&[], &mut outputs)
+        .expect("each output has its node's length");
+    ids.iter()
+        .zip(values)
+        .map(|(&id, values)| Array::row(values).reshaped(nodes[id].shape))
+        .collect()
+}
+
+/// The same function with its large sums of constants computed, if it has any.
+pub(crate) fn fold_sums(program: &Program) -> Option<Program> {
+    let (nodes, varies) = (&program.nodes, program.depends_on(|_| true));
+    let is_large_sum = |node: &Node| {
+        matches!(node.op, Op::Sum | Op::Scatter(..))
+            && size(nodes[node.args[0]].shape) > SMALL.max(size(node.shape))
+    };
+    let sums: Vec<_> =
+        (0..nodes.len()).filter(|&id| !varies[id] && is_large_sum(&nodes[id])).collect();
+    if sums.is_empty() {
+        return None;
     }
-    Some(Program::needed_by(nodes, &program.outputs))
+    let mut folded = nodes.clone();
+    for (&id, array) in sums.iter().zip(evaluate(nodes, &sums)) {
+        folded[id] =
+            Node { shape: array.shape(), op: Op::Constant(Constant(array)), args: Vec::new() };
+    }
+    Some(Program::needed_by(folded, &program.outputs))
 }

@@ -13,7 +13,7 @@ mod native;
 mod plan;
 pub(crate) mod random;
 
-pub(crate) use fold::fold_sums;
+pub(crate) use fold::{evaluate, fold_sums};
 pub(crate) use loops::scalar_result;
 pub(crate) use machine::Machine;
 pub use machine::zeros;

@@ -30,12 +30,7 @@ impl Builder {
         if let Op::Constant(array) = &self.nodes[id].op {
             return array.0.clone();
         }
-        let plan = cpu::Plan::new(&Program::needed_by(self.nodes[..=id].to_vec(), &[id]), &[]);
-        let mut values = cpu::zeros(self.len(id));
-        cpu::Machine::new(plan.into(), Vec::new())
-            .run(&[], &mut [&mut values])
-            .expect("the output has its node's length");
-        Array::row(values).reshaped(self.shape(id))
+        cpu::evaluate(&self.nodes[..=id], &[id]).remove(0)
     }
 
     /// Copies `program` in, with tensor code in place of its host operations.

@@ -144,6 +144,15 @@ pub(crate) struct Program {
 }
 
 impl Program {
+    /// Whether each node depends on an input that is `chosen`, by its index.
+    pub fn depends_on(&self, chosen: impl Fn(usize) -> bool) -> Vec<bool> {
+        self.nodes.iter().fold(Vec::new(), |mut marks, node| {
+            let is_chosen = matches!(node.op, Op::Input(index) if chosen(index));
+            marks.push(is_chosen || node.args.iter().any(|&arg| marks[arg]));
+            marks
+        })
+    }
+
     /// The program with these outputs, less the nodes that they do not need.
     pub fn needed_by(all: Vec<Node>, outputs: &[Id]) -> Self {
         let needed = needed(&all, outputs);

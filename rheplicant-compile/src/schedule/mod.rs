@@ -97,11 +97,7 @@ impl Schedule {
 
 /// Whether each node depends on a hot input.
 pub(crate) fn hot_nodes(program: &Program, ports: &[Port]) -> Vec<bool> {
-    program.nodes.iter().fold(Vec::new(), |mut hot, node| {
-        let is_input = matches!(node.op, Op::Input(index) if !ports[index].slow);
-        hot.push(is_input || node.args.iter().any(|&arg| hot[arg]));
-        hot
-    })
+    program.depends_on(|index| !ports[index].slow)
 }
 
 struct Scheduler<'a> {
