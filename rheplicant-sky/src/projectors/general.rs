@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use burn::module::Module;
 use burn::tensor::Tensor;
+use rheplicant::slices::{add_scaled, dot};
 use rheplicant::{Result, State, math};
 use rheplicant_compile::{Error, HostOp};
 
@@ -152,12 +153,4 @@ impl Form for Track {
             _ => multiply_transposed(table, count, other) * weights,
         })
     }
-}
-
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    faer::RowRef::from_slice(a) * faer::ColRef::from_slice(b)
-}
-
-fn add_scaled(sums: &mut [f64], factor: f64, values: &[f64]) {
-    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += factor * value);
 }
