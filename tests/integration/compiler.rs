@@ -16,7 +16,7 @@ fn pick(stream: &mut Stream, count: usize) -> usize {
     (stream.uniform() * count as f64) as usize
 }
 
-pub fn indices(values: Vec<usize>, device: &Device) -> Tensor<1, Int> {
+fn indices(values: Vec<usize>, device: &Device) -> Tensor<1, Int> {
     let len = values.len();
     Tensor::from_data(
         TensorData::new(values.into_iter().map(|i| i as i64).collect(), [len]),

@@ -3,13 +3,18 @@
 use rheplicant::{Array, Axis, Field, Grid, Key, Mask, State, linspace, var};
 use rheplicant_gp::{GpPrior, Kernel, Points, Regression, bare_model};
 use rheplicant_infer::{
-    Auto, Cg, Laplace, Model, ModelBuilder, NoiseModel, Nuts, Prior, Target, Values,
+    Auto, Cg, Laplace, Model, ModelBuilder, NoiseModel, Nuts, Prior, Statistics, Target, Values,
 };
 
 use crate::gp::{log_normal, values};
 use crate::support::*;
 
 const SIGMA: f64 = 0.05;
+
+#[track_caller]
+fn same_mean(name: &str, found: &Statistics, want: &Statistics) {
+    assert!((found.mean - want.mean).abs() < 4.5 * found.mcse_mean.hypot(want.mcse_mean), "{name}");
+}
 
 fn is_gap(channel: usize) -> bool {
     (9..14).contains(&channel)
@@ -125,10 +130,7 @@ fn latent_hyperparameters_in_a_twin_agree_with_the_evidence() {
     let alone = hyper(gp.model()).build().unwrap().sample(Nuts::default(), Key::new(2)).unwrap();
     for (name, want) in &alone.summary().latents {
         let (found, want) = (found.latents[name][0], want[0]);
-        assert!(
-            (found.mean - want.mean).abs() < 4.5 * found.mcse_mean.hypot(want.mcse_mean),
-            "{name}"
-        );
+        same_mean(name, &found, &want);
     }
     let pooled = gp.predict_pooled(&Points::line(grid.freq()).unwrap(), &alone, 400).unwrap();
     for (i, found) in found.latents["level"].iter().enumerate() {
@@ -259,10 +261,7 @@ fn a_waterfall_is_integrated_out_beside_an_offset_and_under_inferred_noise() {
     let alone = hyper(gp.model()).build().unwrap().sample(Nuts::default(), Key::new(2)).unwrap();
     for (name, want) in &alone.summary().latents {
         let (found, want) = (found.latents[name][0], want[0]);
-        assert!(
-            (found.mean - want.mean).abs() < 4.5 * found.mcse_mean.hypot(want.mcse_mean),
-            "{name}"
-        );
+        same_mean(name, &found, &want);
         assert!(found.ess_bulk > 0.5 * want.ess_bulk, "a wrong gradient would slow {name}");
     }
 }

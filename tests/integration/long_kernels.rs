@@ -1,10 +1,10 @@
 //! Kernels with more values, sums and gathers than there are registers, against plain loops.
 
 use burn::tensor::{IndexingUpdateOp, Tensor};
-use rheplicant::{Array, Execution, Key};
+use rheplicant::{Array, Execution, Key, math};
 use rheplicant_compile::{Error, Function, Port};
 
-use crate::compiler::{evaluate, function, indices};
+use crate::compiler::{evaluate, function};
 use crate::support::close;
 
 const TERMS: usize = 40;
@@ -21,7 +21,8 @@ fn check(shape @ [rows, columns]: [usize; 2]) {
     let ports = inputs.iter().map(|input| Port::hot(input.shape())).collect();
     let compiled = Function::<Error>::new(ports, &Execution::Compiled, move |x, device| {
         let term = |k: usize| {
-            let picked = indices((0..rows).map(|row| switch(k, row)).collect(), device);
+            let picked =
+                math::indices(&(0..rows).map(|row| switch(k, row)).collect::<Vec<_>>(), device);
             let scale = (x[2].clone() + k as f64).abs();
             (x[0].clone() - x[1].clone().select(0, picked)).abs()
                 / (x[0].clone().square() + scale).sqrt()
@@ -74,7 +75,9 @@ fn check_walk(inputs: &[Array], kind: usize, sum: usize, is_cut: bool) {
     let shape @ [rows, columns] = inputs[0].shape();
     let ports = inputs.iter().map(|input| Port::hot(input.shape())).collect();
     let compiled = Function::<Error>::new(ports, &Execution::Compiled, move |x, device| {
-        let picked = |term| indices((0..rows).map(|row| switch(term, row)).collect(), device);
+        let picked = |term| {
+            math::indices(&(0..rows).map(|row| switch(term, row)).collect::<Vec<_>>(), device)
+        };
         let other = if kind == 1 { x[1].clone().select(0, picked(1)) } else { x[kind].clone() };
         let half = (x[0].clone() - other.clone()).abs() * 0.5;
         let y = if is_cut { half.floor() } else { half } * x[0].clone() + other;

@@ -54,6 +54,7 @@ mod reference_radio;
 mod reference_structure;
 mod reports;
 mod resume;
+mod rewrites;
 mod rhino;
 mod sampler_examples;
 mod samplers;

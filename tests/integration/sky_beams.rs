@@ -7,7 +7,7 @@ use rheplicant_radio::FileError;
 use rheplicant_sky::{Antenna, FarField, PowerPattern, beam_files};
 use serde_json::Value;
 
-use crate::sky_maps::{inspect, map_of, pixel_angles, public};
+use crate::sky_maps::{inspect, map_of, pixel_angles};
 use crate::sky_models::at_times;
 use crate::support::*;
 
@@ -229,7 +229,7 @@ fn a_tabulated_lobe_that_the_pixels_cannot_hold_is_refused() {
 #[test]
 #[ignore = "needs the beams in $RHEPLICANT_DATA"]
 fn public_beam_files_read_as_described() {
-    let (sandbox, path) = (Sandbox::new(), public("beams/dipole_CST.txt"));
+    let (sandbox, path) = (Sandbox::new(), public_path("beams/dipole_CST.txt"));
     let field = FarField::read(&path).unwrap();
     assert_eq!((field.power().shape(), field.theta_range()), ([46, 180], [0.0, 90.0]));
     // It is a half-wave dipole along x in free space, to the four decimals of the file.
@@ -243,7 +243,7 @@ fn public_beam_files_read_as_described() {
     assert_eq!((text(&facts["quantity"]), list(&facts["notices"]).len()), ("Abs(E)[]", 2));
 
     // The horn's reflection is a table of magnitudes. It is no beam, and without a phase no sweep.
-    let path = public("beams/rhino_horn_cst_S11.txt");
+    let path = public_path("beams/rhino_horn_cst_S11.txt");
     let facts = inspect(&sandbox, path.to_str().unwrap());
     assert_eq!(facts["rows"], 1001);
     close("band", &numbers(&facts["columns"][0]["range"]), &[0.05, 0.1], 1e-7);

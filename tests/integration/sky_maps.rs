@@ -1,7 +1,6 @@
 //! HEALPix maps, their files, frames and resolutions, and sidereal time.
 
 use std::f64::consts::{FRAC_PI_2, PI};
-use std::path::PathBuf;
 
 use rheplicant::{Array, Key};
 use rheplicant_sky::Frame::{Ecliptic, Equatorial, Galactic};
@@ -33,10 +32,6 @@ pub fn unit_vector([theta, phi]: [f64; 2]) -> [f64; 3] {
 pub fn map_of(nside: usize, frame: Option<Frame>, value: impl Fn([f64; 2]) -> f64) -> HealpixMaps {
     let values: Vec<_> = pixel_angles(nside).into_iter().map(value).collect();
     HealpixMaps::new(values.into(), Ring, frame).unwrap()
-}
-
-pub fn public(name: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("RHEPLICANT_DATA").expect("set RHEPLICANT_DATA")).join(name)
 }
 
 pub fn inspect(sandbox: &Sandbox, path: &str) -> Value {
@@ -221,7 +216,7 @@ fn a_change_of_frame_turns_a_dipole_and_keeps_a_source() {
 #[ignore = "needs the WMAP maps in $RHEPLICANT_DATA"]
 fn public_wmap_maps_read_as_published() {
     let path =
-        |end: &str| public(&format!("sky/wmap_band_iqumap_r9_7yr_W_v4_udgraded32{end}.fits"));
+        |end: &str| public_path(&format!("sky/wmap_band_iqumap_r9_7yr_W_v4_udgraded32{end}.fits"));
     let maps = HealpixMaps::read(path(""), MapOptions::default()).unwrap();
     assert_eq!((maps.values().shape(), maps.ordering(), maps.frame()), ([3, 12_288], Ring, None));
     let first = maps.values().row_values(0);
